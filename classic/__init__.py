@@ -1,0 +1,1 @@
+"""The classic processor: one asyncio worker a pipeline."""

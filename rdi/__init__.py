@@ -1,0 +1,1 @@
+"""OpenRDI: keeps Redis in step with a database by change data capture."""

@@ -1,0 +1,1 @@
+"""Turns change events into target writes. Opens no sockets."""
