@@ -1,0 +1,96 @@
+"""Servers last a session (one set for each xdist worker) and are emptied for each test.
+
+A test that changes a server's settings or users starts its own with `start_redis`.
+"""
+
+import contextlib
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.pipelines import Pipeline
+from tests.support.servers import RedisServer
+
+PROCESSORS = ["classic"]
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def _rdi_server():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _target_server():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _json_server():
+    with RedisServer(json=True) as server:
+        yield server
+
+
+@pytest.fixture
+def rdi_db(_rdi_server):
+    return _rdi_server.reset()
+
+
+@pytest.fixture
+def target(_target_server):
+    return _target_server.reset()
+
+
+@pytest.fixture
+def json_target(_json_server):
+    return _json_server.reset()
+
+
+@pytest.fixture
+def start_redis():
+    """Starts servers for this test alone; takes the arguments of `RedisServer`."""
+    with contextlib.ExitStack() as servers:
+        yield lambda *arguments, **options: servers.enter_context(RedisServer(*arguments, **options))
+
+
+@pytest.fixture(params=PROCESSORS)
+def processor(request):
+    return request.param
+
+
+@pytest.fixture
+def make_pipeline(tmp_path, processor):
+    """Makes pipelines on servers of the test's choice: `make_pipeline(rdi_db, target)`."""
+    numbers = itertools.count(1)
+
+    def make(rdi_db, target):
+        pipeline = Pipeline(tmp_path / f"pipeline{next(numbers)}", rdi_db, target, processor)
+        pipelines.callback(_print_logs, pipeline)
+        return pipelines.enter_context(pipeline)
+
+    with contextlib.ExitStack() as pipelines:
+        yield make
+
+
+@pytest.fixture
+def pipeline(rdi_db, target, make_pipeline):
+    return make_pipeline(rdi_db, target)
+
+
+@pytest.fixture
+def json_pipeline(rdi_db, json_target, make_pipeline):
+    """A pipeline whose target has the JSON module."""
+    return make_pipeline(rdi_db, json_target)
+
+
+def _print_logs(pipeline):
+    """pytest shows this output only for a test that failed."""
+    for run in pipeline.runs:
+        print(f"$ {' '.join(run.argv)}\n{run.log}")

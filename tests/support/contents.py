@@ -1,0 +1,37 @@
+"""Reads what a pipeline left in the target and in the RDI database."""
+
+import json
+
+_READERS = {
+    "hash": lambda client, key: client.hgetall(key),
+    "string": lambda client, key: client.get(key),
+    "set": lambda client, key: client.smembers(key),
+    "zset": lambda client, key: dict(client.zrange(key, 0, -1, withscores=True)),
+    "stream": lambda client, key: [fields for _, fields in client.xrange(key)],
+    "ReJSON-RL": lambda client, key: json.loads(client.execute_command("JSON.GET", key)),
+}
+
+
+def user_keys(client):
+    return sorted({key for key in client.scan_iter(count=10_000) if not key.startswith("__rdi:")})
+
+
+def dump(client):
+    """{key: value}. A hash is a dict, a sorted set {member: score}, a stream a list of dicts."""
+    types = {key: client.type(key) for key in user_keys(client)}
+    return {key: _READERS[kind](client, key) for key, kind in types.items() if kind != "none"}
+
+
+def rejected(client, stream="*"):
+    """The fields of each DLQ entry, by queue name, then oldest first."""
+    queues = _streams(client, f"dlq:{stream}")
+    return [fields for queue in queues for _, fields in client.xrange(queue)]
+
+
+def backlog(client):
+    """How many entries the input streams hold."""
+    return sum(client.xlen(stream) for stream in _streams(client, "data:*"))
+
+
+def _streams(client, pattern):
+    return sorted(set(client.scan_iter(pattern, count=1000, _type="stream")))
