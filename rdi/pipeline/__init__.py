@@ -1,0 +1,1 @@
+"""What users write (config, jobs, references, names) as a typed, validated model."""

@@ -1,0 +1,196 @@
+"""config.yaml: sources, targets and the processor's settings."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+
+from rdi.pipeline.base import Model, Name, Natural, Positive, Secret, Text, mistake
+from rdi.pipeline.sources import DisplayName, Logging, Login, Port, Settings
+from rdi.pipeline.sources import Source as Source
+
+DefaultDataType = Literal["hash", "json"]
+UpdateStrategy = Literal["replace", "merge"]
+Interval = Annotated[Positive, Field(le=999_999)]
+
+
+class RedisConnection(Login):
+    type: Literal["redis"] = "redis"
+    host: Name
+    port: Port
+    db: Natural = 0
+    tls: bool = False
+    cacert: Text | None = None
+    cert: Text | None = None
+    key: Text | None = None
+    key_password: Secret | None = None
+
+    @classmethod
+    def normalise(cls, data: dict[str, Any], from_user: bool) -> dict[str, Any]:
+        # A reference to an empty secret means "none".
+        optional = ("user", "password", "cacert", "cert", "key", "key_password")
+        given = super().normalise(data, from_user)
+        data = {key: value for key, value in given.items() if value != "" or key not in optional}
+        return {**data, "tls": True} if data.get("cacert") or data.get("cert") else data
+
+    @model_validator(mode="after")
+    def _key_has_certificate(self) -> Self:
+        if self.key and not self.cert:
+            raise mistake("has a `key` but no `cert`", "add `cert`, the client certificate of that key")
+        return self
+
+
+class Target(Model):
+    connection: RedisConnection
+    name: DisplayName | None = None
+
+
+class _FlinkSettings(Model):
+    """Free-form settings, of which those that stand for a top-level one are typed."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class FlinkSource(_FlinkSettings):
+    read_batch_size: Positive | None = Field(default=None, alias="batch.size")
+    read_batch_timeout_ms: Positive | None = Field(default=None, alias="batch.timeout.ms")
+    discovery_interval_ms: Natural | None = Field(default=None, alias="discovery.interval.ms")
+
+
+class FlinkTarget(_FlinkSettings):
+    write_batch_size: Positive | None = Field(default=None, alias="batch.size")
+    retry_max_attempts: Positive | None = Field(default=None, alias="retry.max.attempts")
+    retry_initial_delay_ms: Positive | None = Field(default=None, alias="retry.initial.delay.ms")
+    retry_max_delay_ms: Positive | None = Field(default=None, alias="retry.max.delay.ms")
+    wait_enabled: bool | None = Field(default=None, alias="wait.enabled")
+    wait_timeout: Positive | None = Field(default=None, alias="wait.write.timeout.ms")
+    retry_on_replica_failure: bool | None = Field(default=None, alias="wait.retry.enabled")
+
+
+class FlinkDlq(_FlinkSettings):
+    dlq_max_messages: Positive | None = Field(default=None, alias="max.len")
+
+
+class FlinkProcessor(_FlinkSettings):
+    target_data_type: DefaultDataType | None = Field(default=None, alias="default.data.type")
+    json_update_strategy: UpdateStrategy | None = Field(default=None, alias="default.json.update.strategy")
+    dlq_enabled: bool | None = Field(default=None, alias="dlq.enabled")
+
+
+class TaskManager(Model):
+    replicas: Positive | None = None
+
+
+class FlinkResources(Model):
+    task_manager: TaskManager = Field(default=TaskManager(), alias="taskManager")
+
+
+class ProcessorsAdvanced(Model):
+    source: FlinkSource = FlinkSource()
+    target: FlinkTarget = FlinkTarget()
+    dlq: FlinkDlq = FlinkDlq()
+    processor: FlinkProcessor = FlinkProcessor()
+    flink: Settings = {}
+    resources: FlinkResources = FlinkResources()
+
+
+CLASSIC_ONLY = (
+    "use_native_json_merge",
+    "dedup",
+    "dedup_max_size",
+    "enable_async_processing",
+    "batch_queue_size",
+    "ack_queue_size",
+    "initial_sync_processes",
+    "idle_sleep_time_ms",
+    "idle_streams_check_interval_ms",
+    "busy_streams_check_interval_ms",
+)
+
+
+class Processors(Model):
+    retired = frozenset(
+        {"duration", "dedup_strategy", "on_failed_retry_interval", "debezium_lob_encoded_placeholder"}
+    )
+
+    type: Literal["classic", "flink"] = "classic"
+    read_batch_size: Positive = 2000
+    read_batch_timeout_ms: Positive = 100
+    write_batch_size: Positive = 200
+    target_data_type: DefaultDataType = "hash"
+    json_update_strategy: UpdateStrategy = "replace"
+    error_handling: Literal["dlq", "ignore"] = "dlq"
+    dlq_max_messages: Positive = 1000
+    retry_max_attempts: Positive = 5
+    retry_initial_delay_ms: Interval = 1000
+    retry_max_delay_ms: Interval = 10000
+    wait_enabled: bool = False
+    wait_timeout: Positive = 1000
+    retry_on_replica_failure: bool = True
+
+    use_native_json_merge: bool = True
+    dedup: bool = False
+    dedup_max_size: Positive = 1024
+    enable_async_processing: bool = True
+    batch_queue_size: Positive = 3
+    ack_queue_size: Positive = 10
+    initial_sync_processes: Annotated[Positive, Field(le=32)] = 4
+    idle_sleep_time_ms: Interval = 200
+    idle_streams_check_interval_ms: Interval = 1000
+    busy_streams_check_interval_ms: Interval = 5000
+
+    logging: Logging = Logging()
+    advanced: ProcessorsAdvanced = Field(default=ProcessorsAdvanced(), repr=False)
+
+    @field_validator("target_data_type", "json_update_strategy", "error_handling", mode="before")
+    @classmethod
+    def _any_case(cls, choice: Any) -> Any:
+        return choice.lower() if isinstance(choice, str) else choice
+
+    def effective(self) -> "Processors":
+        """The settings that the chosen processor runs with."""
+        if self.type == "classic":
+            return self
+        fields, advanced = Processors.model_fields, self.advanced
+        update = {name: fields[name].default for name in CLASSIC_ONLY}
+        for section in (advanced.source, advanced.target, advanced.dlq, advanced.processor):
+            for name in type(section).model_fields.keys() & fields.keys():
+                if (value := getattr(section, name)) is not None:
+                    update[name] = value
+        if advanced.processor.dlq_enabled is not None:
+            update["error_handling"] = "dlq" if advanced.processor.dlq_enabled else "ignore"
+        return self.model_copy(update=update)
+
+
+class ProviderParameters(Model):
+    model_config = ConfigDict(extra="allow")
+
+    objects: list[dict[str, Any]]
+
+
+class SecretProvider(Model):
+    type: Literal["aws", "vault"]
+    parameters: ProviderParameters = Field(repr=False)
+
+
+def _unique(tags: list[str]) -> list[str]:
+    if len(set(tags)) < len(tags):
+        raise mistake("holds a tag twice", "remove the repeat")
+    return tags
+
+
+Tag = Annotated[Text, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
+
+
+class Metadata(Model):
+    name: DisplayName | None = None
+    description: Annotated[Text, Field(max_length=500)] | None = None
+    revision: Natural | None = None
+    tags: Annotated[list[Tag], AfterValidator(_unique)] = []
+
+
+class Config(Model):
+    sources: dict[str, Source] = {}
+    targets: dict[str, Target] = {}
+    processors: Processors = Processors()
+    secret_providers: dict[str, SecretProvider] = Field(default={}, alias="secret-providers")
+    metadata: Metadata = Metadata()

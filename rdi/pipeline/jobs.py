@@ -1,0 +1,264 @@
+"""A job file. Blocks are normalised: `with` is flattened away, and one field is a list of one."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    Tag,
+    ValidationInfo,
+    field_validator,
+)
+
+from rdi.pipeline.base import Language as Language
+from rdi.pipeline.base import Model, Name, Positive, Reading, Stray, as_text, mistake
+from rdi.pipeline.paths import is_nest_path, split_nest_path
+from rdi.pipeline.paths import split_path as split_path
+from rdi.pipeline.selectors import JobSource as JobSource
+
+DataType = Literal["hash", "json", "set", "sorted_set", "stream", "string"]
+
+
+def _checked(expression: Any, info: ValidationInfo, is_map: bool = False) -> Any:
+    """Runs on the field, so that it is checked whatever else is wrong. `language` must be declared first."""
+    check = info.context.check_expression if isinstance(info.context, Reading) else None
+    if check and "language" in info.data and (message := check(expression, info.data["language"], is_map)):
+        raise mistake(message)
+    return expression
+
+
+def _quoted(expression: Any) -> Any:
+    if isinstance(expression, list | dict):
+        raise mistake("must be text, but YAML read it as a list or a mapping", "put the expression in quotes")
+    return expression
+
+
+def _map_members(expression: Any) -> Any:
+    if isinstance(expression, dict):
+        return {name: _map_members(member) for name, member in expression.items()}
+    if isinstance(expression, list):
+        return [_map_members(member) for member in expression]
+    if expression is None:
+        raise mistake(
+            "has a name with no expression", "write `name: expression`, or quote the whole expression"
+        )
+    return as_text(expression)
+
+
+def _map_expression(expression: Any, info: ValidationInfo) -> Any:
+    if not (expression and isinstance(expression, str | dict)):
+        raise mistake("must be text, or a mapping of field names to expressions")
+    return _checked(_map_members(expression), info, is_map=True)
+
+
+def _field_path(field: str) -> str:
+    if not all(split_path(field)):
+        raise mistake("has an empty name between its dots", "write `\\.` for a dot that is part of a name")
+    return field
+
+
+def _mapping_entry(entry: Any) -> Any:
+    if isinstance(entry, tuple):
+        return entry
+    if not isinstance(entry, dict | list):
+        return (entry, entry)
+    if isinstance(entry, list) or len(entry) != 1:
+        raise mistake("must be `column` or `column: alias`", "start each entry with its own `- `")
+    return next(iter(entry.items()))
+
+
+Expression = Annotated[Name, BeforeValidator(_quoted), AfterValidator(_checked)]
+FieldPath = Annotated[Name, AfterValidator(_field_path)]
+MappingEntry = Annotated[tuple[Name, Name], BeforeValidator(_mapping_entry)]
+
+
+class Cache(Model):
+    enabled: bool = False
+    max_size: Positive = 1000
+    ttl_seconds: Positive = 60
+
+
+class Expr(Model):
+    language: Language
+    expression: Expression
+    cache: Cache | None = None
+
+
+class _Step(Model):
+    """A list item that users write as `uses` and `with`."""
+
+    # Whether `with` may hold the parameters of one field in place of a `fields` list.
+    has_single_form: ClassVar[bool] = False
+
+    @classmethod
+    def normalise(cls, data: dict[str, Any], from_user: bool) -> dict[str, Any]:
+        if not from_user and "with" not in data:
+            return data
+        if "uses" not in data:
+            raise mistake("has no `uses`", f"add `uses: {cls.model_fields['uses'].default}`")
+        parameters = {} if data.get("with") is None else data["with"]
+        if not isinstance(parameters, dict):
+            raise mistake("has a `with` that is not a mapping", "write `name: value` lines, without dashes")
+        parameters = parameters | {
+            key: Stray(beside_with=True) for key in data if key not in ("uses", "with")
+        }
+        if cls.has_single_form and "fields" not in parameters:
+            parameters = {"fields": [parameters]}
+        return {**parameters, "uses": data["uses"]}
+
+
+class AddedField(Expr):
+    field: FieldPath
+
+
+class AddField(_Step):
+    has_single_form = True
+
+    uses: Literal["add_field"] = "add_field"
+    fields: list[AddedField] = Field(min_length=1)
+
+
+class _RemovedField(Model):
+    field: FieldPath
+
+
+def _removed_path(entry: Any, info: ValidationInfo) -> Any:
+    return (
+        _RemovedField.model_validate(entry, context=info.context).field if isinstance(entry, dict) else entry
+    )
+
+
+class RemoveField(_Step):
+    has_single_form = True
+
+    uses: Literal["remove_field"] = "remove_field"
+    fields: list[Annotated[FieldPath, BeforeValidator(_removed_path)]] = Field(min_length=1)
+
+
+class Rename(Model):
+    from_field: FieldPath
+    to_field: FieldPath
+
+
+class RenameField(_Step):
+    has_single_form = True
+
+    uses: Literal["rename_field"] = "rename_field"
+    fields: list[Rename] = Field(min_length=1)
+
+
+class Filter(_Step, Expr):
+    uses: Literal["filter"] = "filter"
+
+
+class Map(_Step):
+    uses: Literal["map"] = "map"
+    language: Language
+    expression: Annotated[str | dict[str, Any], PlainValidator(_map_expression)]
+    cache: Cache | None = None
+
+
+class LookupBatch(Model):
+    size: Positive = 200
+    timeout_ms: Positive = 100
+
+
+class Lookup(_Step):
+    uses: Literal["redis.lookup"] = "redis.lookup"
+    connection: Name
+    cmd: Name
+    language: Language
+    args: list[Expression]
+    field: FieldPath
+    when: Expr | None = None
+    cache: Cache | None = None
+    lookup_cache: Cache | None = None
+    batch: LookupBatch | None = None
+
+
+Block = Annotated[AddField | RemoveField | RenameField | Filter | Map | Lookup, Field(discriminator="uses")]
+
+
+class NestParent(Model):
+    table: Name
+    schema_: Name | None = Field(default=None, alias="schema")
+    db: Name | None = None
+    server_name: Name | None = None
+
+
+class Nest(Model):
+    parent: NestParent
+    nesting_key: Name
+    parent_key: Name
+    child_key: Name = Field(default="", validate_default=False)
+    path: Name
+    structure: Literal["map"] = "map"
+
+    def model_post_init(self, context: Any) -> None:
+        if not self.child_key:
+            object.__setattr__(self, "child_key", self.parent_key)
+
+    @field_validator("path")
+    @classmethod
+    def _names_only(cls, path: str) -> str:
+        if not is_nest_path(path):
+            raise mistake("must be `$` followed by names only", "write it as `$.items` or `$['order items']`")
+        return path
+
+    @property
+    def segments(self) -> tuple[str, ...]:
+        return split_nest_path(self.path)
+
+
+class WriteArgs(Model):
+    member: Name | None = None
+    score: Name | None = None
+    value: Name | None = None
+
+
+Expire = Annotated[
+    Annotated[Positive, Tag("<seconds>")] | Annotated[Expr, Tag("<expression>")],
+    Discriminator(lambda expire: "<expression>" if isinstance(expire, dict | Expr) else "<seconds>"),
+]
+
+
+class Write(_Step):
+    uses: Literal["redis.write"] = "redis.write"
+    connection: Name = "target"
+    data_type: DataType | None = None
+    key: Expr | None = None
+    mapping: Annotated[list[MappingEntry], Field(min_length=1)] | None = None
+    args: WriteArgs = WriteArgs()
+    expire: Expire | None = None
+    on_update: Literal["replace", "merge"] | None = None
+    nest: Nest | None = None
+
+
+class Job(Model):
+    name: Name | None = None
+    source: JobSource
+    transform: list[Block] = []
+    output: list[Write] = [Write()]
+    _file: str = PrivateAttr(default="job")
+
+    def model_post_init(self, context: Any) -> None:
+        if isinstance(context, Reading):
+            self._file = context.file
+
+    @field_validator("output")
+    @classmethod
+    def _default_write(cls, output: list[Write]) -> list[Write]:
+        return output or [Write()]
+
+    @property
+    def file(self) -> str:
+        """Where the job was written: `jobs/orders.yaml`, or `jobs[0]` in a document."""
+        return self._file
+
+    @property
+    def label(self) -> str:
+        return self.name or self._file.rpartition("/")[2]

@@ -1,0 +1,26 @@
+"""A whole pipeline."""
+
+from collections.abc import Sequence
+
+from rdi.errors import ConfigurationError
+from rdi.pipeline.base import Model
+from rdi.pipeline.config import Config
+from rdi.pipeline.jobs import Job
+
+
+class Pipeline(Model):
+    config: Config
+    jobs: list[Job] = []
+
+    def job_for(
+        self, server_names: Sequence[str], db: str | None, schema: str | None, table: str
+    ) -> Job | None:
+        """The table's own job, else the default job, else None."""
+        matching = [job for job in self.jobs if job.source.matches(server_names, db, schema, table)]
+        chosen = [job for job in matching if not job.source.is_default] or matching
+        if len(chosen) > 1:
+            raise ConfigurationError(
+                f"{chosen[0].file} and {chosen[1].file} both select the table {table!r}; "
+                "narrow the `source` of one, or make them one job with several outputs"
+            )
+        return chosen[0] if chosen else None

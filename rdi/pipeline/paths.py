@@ -1,0 +1,21 @@
+"""The two ways in which jobs name a place inside a record."""
+
+import re
+
+_SEPARATOR = re.compile(r"(?<!\\)\.")
+_NEST_SEGMENT = re.compile(r"""\.([^.\[\]*'"\s]+)|\.?\['([^'\\]+)'\]|\.?\["([^"\\]+)"\]""")
+_NEST_PATH = re.compile(rf"\$(?:{_NEST_SEGMENT.pattern})*")
+
+
+def split_path(field: str) -> tuple[str, ...]:
+    r"""The names in a dotted path, where `\.` is a literal dot."""
+    return tuple(name.replace("\\.", ".") for name in _SEPARATOR.split(field))
+
+
+def is_nest_path(path: str) -> bool:
+    return _NEST_PATH.fullmatch(path) is not None
+
+
+def split_nest_path(path: str) -> tuple[str, ...]:
+    """The names in a JSONPath that `is_nest_path` accepts."""
+    return tuple("".join(spellings) for spellings in _NEST_SEGMENT.findall(path))

@@ -1,0 +1,103 @@
+"""A job's `source`: which tables it applies to."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from rdi.pipeline.base import Model, Name, mistake
+
+REGEX = "regex:"
+
+
+def _compiles(entry: str) -> str:
+    if entry.startswith(REGEX):
+        try:
+            re.compile(entry.removeprefix(REGEX))
+        except (re.error, OverflowError, RecursionError) as error:
+            # The library's message can quote the pattern, which may have come from a reference.
+            where = f" at character {error.pos + 1}" if isinstance(error, re.error) and error.pos else ""
+            raise mistake(
+                f"is not a valid regular expression{where}",
+                "write `.*` for any text, and a backslash before a literal ( [ + or *",
+            ) from None
+    return entry
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Selector = Annotated[
+    list[Annotated[Name, AfterValidator(_compiles)]], Field(min_length=1), BeforeValidator(_as_list)
+]
+
+
+class JobSource(Model):
+    """Each selector is a list of names and `regex:` patterns; None matches anything."""
+
+    server_name: Selector | None = None
+    db: Selector | None = None
+    schema_: Selector | None = Field(default=None, alias="schema")
+    table: Selector | None = None
+    case_insensitive: bool = True
+    row_format: Literal["partial", "full"] = "partial"
+
+    @classmethod
+    def normalise(cls, data: dict[str, Any], from_user: bool) -> dict[str, Any]:
+        if data.get("row_format") == "data_only":
+            data = {**data, "row_format": "partial"}
+        # `table:` left blank is an unfinished line, not a wish to select every table.
+        return {**data, "table": ""} if from_user and data.get("table", "") is None else data
+
+    @model_validator(mode="after")
+    def _selects_something(self) -> Self:
+        if not (self.server_name or self.db or self.schema_ or self.table):
+            raise mistake("selects no table", 'add `table: <name>`, or `table: "*"` for the default job')
+        if self.table and "*" in self.table and not self.is_default:
+            raise mistake('lists "*" among other tables', 'the default job has `table: "*"` alone')
+        return self
+
+    @property
+    def is_default(self) -> bool:
+        return self.table == ["*"]
+
+    def matches(self, server_names: Sequence[str], db: str | None, schema: str | None, table: str) -> bool:
+        return (
+            (self.server_name is None or any(self.selects(self.server_name, name) for name in server_names))
+            and self.selects(self.db, db)
+            and self.selects(self.schema_, schema)
+            and (self.is_default or self.selects(self.table, table))
+        )
+
+    def selects(self, selector: list[str] | None, name: str | None) -> bool:
+        if selector is None:
+            return True
+        flags = re.IGNORECASE if self.case_insensitive else re.NOFLAG
+        return name is not None and any(re.fullmatch(_pattern(entry), name, flags) for entry in selector)
+
+    def overlaps(self, other: "JobSource") -> bool:
+        """Whether one table would match both. Two different patterns are taken not to overlap."""
+        return all(
+            mine is None
+            or theirs is None
+            or not set(mine).isdisjoint(theirs)
+            or any(
+                self.selects(mine, name) and other.selects(theirs, name) for name in literals(mine + theirs)
+            )
+            for mine, theirs in (
+                (self.server_name, other.server_name),
+                (self.db, other.db),
+                (self.schema_, other.schema_),
+                (None if self.is_default else self.table, None if other.is_default else other.table),
+            )
+        )
+
+
+def literals(selector: list[str]) -> list[str]:
+    return [entry for entry in selector if not entry.startswith(REGEX)]
+
+
+def _pattern(entry: str) -> str:
+    return entry.removeprefix(REGEX) if entry.startswith(REGEX) else re.escape(entry)

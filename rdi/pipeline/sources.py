@@ -1,0 +1,147 @@
+"""The `sources` section of config.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from rdi.pipeline.base import Model, Name, Natural, Positive, Secret, Text, mistake
+
+
+def _single_value(value: Any) -> Any:
+    if not isinstance(value, str | int | float):
+        raise mistake(
+            "must be a single value", "write a dotted name as one key, as in `snapshot.mode: initial`"
+        )
+    return value
+
+
+def _empty_section(value: Any) -> Any:
+    return {} if value is None else value
+
+
+def _not_topic_prefix(settings: dict[str, Any]) -> dict[str, Any]:
+    if "topic.prefix" in settings:
+        raise mistake("`topic.prefix` cannot be set: stream names come from the source's name", "remove it")
+    return settings
+
+
+Port = Annotated[Positive, Field(le=65535)]
+DisplayName = Annotated[Text, Field(max_length=100)]
+# Free-form settings for an engine. They may hold passwords, so fields of this type stay out of repr().
+Settings = dict[str, Annotated[str | bool | int | float, BeforeValidator(_single_value)]]
+
+
+class Logging(Model):
+    level: Literal["trace", "debug", "info", "warn", "error"] = "info"
+
+    @field_validator("level", mode="before")
+    @classmethod
+    def _any_case(cls, level: Any) -> Any:
+        return level.lower() if isinstance(level, str) else level
+
+
+class Login(Model):
+    user: Text | None = None
+    password: Secret | None = None
+
+    @classmethod
+    def normalise(cls, data: dict[str, Any], from_user: bool) -> dict[str, Any]:
+        if "user" in data:
+            return data
+        return {"user" if key == "username" else key: value for key, value in data.items()}
+
+
+class SqlConnection(Login):
+    type: Literal["mariadb", "mysql", "oracle", "postgresql", "sqlserver"]
+    host: Name | None = None
+    port: Port | None = None
+    database: Text | None = None
+
+
+class MongoConnection(Login):
+    type: Literal["mongodb"]
+    connection_string: Secret
+    database: Text | None = None
+
+
+class ChangeStream(Model):
+    retention_period_hours: Positive | None = None
+
+
+class SpannerConnection(Model):
+    type: Literal["spanner"]
+    project_id: Name
+    instance_id: Name
+    database_id: Name
+    emulator_host: Text | None = None
+    use_credentials_file: bool = False
+    change_streams: dict[str, Annotated[ChangeStream, BeforeValidator(_empty_section)]] = Field(min_length=1)
+
+
+class SnowflakeConnection(Login):
+    type: Literal["snowflake"]
+    url: Name = Field(repr=False)
+    user: Text
+    database: Name
+    warehouse: Name
+    role: Text | None = None
+    cdc_database: Text | None = Field(default=None, alias="cdcDatabase")
+    cdc_schema: Text | None = Field(default=None, alias="cdcSchema")
+
+
+SourceConnection = Annotated[
+    SqlConnection | MongoConnection | SpannerConnection | SnowflakeConnection, Field(discriminator="type")
+]
+
+
+class Table(Model):
+    snapshot_sql: Text | None = Field(default=None, repr=False)
+    columns: list[Name] | None = None
+    exclude_columns: list[Name] | None = None
+    keys: list[Name] | None = None
+
+
+class CollectorResources(Model):
+    cpu: Text | None = None
+    memory: Text | None = None
+
+
+class Riotx(Model):
+    poll: Text = "30s"
+    snapshot: Literal["INITIAL", "NEVER"] = "INITIAL"
+    stream_prefix: Text = Field(default="data:", alias="streamPrefix")
+    stream_limit: Positive | None = Field(default=None, alias="streamLimit")
+    key_columns: list[Name] | None = Field(default=None, alias="keyColumns")
+    clear_offset: bool = Field(default=False, alias="clearOffset")
+    count: Natural = 0
+
+
+class SourceAdvanced(Model):
+    source: Annotated[Settings, AfterValidator(_not_topic_prefix)] = Field(default={}, repr=False)
+    sink: Settings = Field(default={}, repr=False)
+    quarkus: Settings = Field(default={}, repr=False)
+    flink: Settings = Field(default={}, repr=False)
+    resources: CollectorResources = CollectorResources()
+    riotx: Riotx = Riotx()
+    java_options: Text | None = Field(default=None, repr=False)
+
+
+class Source(Model):
+    type: Literal["cdc", "flink", "riotx", "external"] = "cdc"
+    name: DisplayName | None = None
+    active: bool = True
+    logging: Logging = Logging()
+    connection: SourceConnection | None = Field(default=None, validate_default=True)
+    databases: list[Name] = []
+    schemas: list[Name] = []
+    tables: dict[str, Annotated[Table, BeforeValidator(_empty_section)]] = {}
+    advanced: SourceAdvanced = SourceAdvanced()
+
+    @field_validator("connection")
+    @classmethod
+    def _needed_to_collect(cls, connection: Any, info: ValidationInfo) -> Any:
+        if connection is None and info.data.get("type", "external") != "external":
+            raise mistake(
+                "is missing", "add it, or set `type: external` if something else writes the change events"
+            )
+        return connection
