@@ -1,0 +1,112 @@
+"""What a JMESPath parse tree tells before any record is seen."""
+
+import re
+from difflib import get_close_matches
+
+from rdi.transform.expressions.base import ExpressionError, Path
+from rdi.transform.expressions.jmes_functions import FUNCTIONS, hash_algorithm
+from rdi.transform.expressions.jmes_syntax import Node, children, parse, walk
+
+CHAINS = ("subexpression", "index_expression", "pipe")
+_PROJECTIONS = ("projection", "filter_projection", "value_projection")
+_VOLATILE_FUNCTIONS = ("uuid", "time_delta_days", "time_delta_seconds")
+
+
+def selected_path(node: Node) -> Path | None:
+    """The path of an expression that does nothing but select it."""
+    if node["type"] == "field":
+        return (node["value"],)
+    if node["type"] in ("current", "identity"):
+        return ()
+    if node["type"] not in CHAINS:
+        return None
+    path: Path = ()
+    for child in node["children"]:
+        if (step := selected_path(child)) is None:
+            return None
+        path += step
+    return path
+
+
+def fields_read(tree: Node) -> frozenset[Path]:
+    paths = _reads(tree, ())
+    return frozenset(path for path in paths if not any(path[:n] in paths for n in range(len(path))))
+
+
+def _reads(node: Node, base: Path) -> set[Path]:
+    kind = node["type"]
+    if (path := selected_path(node)) is not None:
+        return {base + path}
+    if kind in CHAINS:
+        # Steps after the first computed one see only its result.
+        for child in node["children"]:
+            if (step := selected_path(child)) is None:
+                return _reads(child, base)
+            base += step
+    if kind in _PROJECTIONS:
+        return _reads(node["children"][0], base)
+    if kind in ("literal", "expref"):  # An &expression sees only items of another argument.
+        return set()
+    if kind in ("index", "slice"):
+        return {base}
+    if kind in ("multi_select_dict", "multi_select_list") and base:
+        return {base}  # The result is null exactly when the base is, whatever its fields hold.
+    return {path for child in node["children"] for path in _reads(child, base)}
+
+
+def is_volatile(tree: Node) -> bool:
+    for call in _calls(tree):
+        if call["value"] in _VOLATILE_FUNCTIONS:
+            return True
+        if call["value"] == "filter_entries":
+            predicate = _constant_text(call, 1)
+            if predicate is None or is_volatile(parse(predicate)):
+                return True
+    return False
+
+
+def check_calls(tree: Node) -> None:
+    """Refuses calls that would fail on every record."""
+    misplaced_references = sum(node["type"] == "expref" for node in walk(tree))
+    for call in _calls(tree):
+        name, arguments = call["value"], call["children"]
+        if not isinstance(name, str) or name not in FUNCTIONS:
+            close = get_close_matches(str(name).lower(), FUNCTIONS, n=1)
+            raise ExpressionError(f"unknown function {name}()" + (f"; try {close[0]}()" if close else ""))
+        function = FUNCTIONS[name]
+        function.check_count(len(arguments))
+        for position, argument in enumerate(arguments):
+            if "expref" in function.types_at(position):
+                if argument["type"] != "expref":
+                    raise ExpressionError(f"argument {position + 1} of {name}() must start with &")
+                misplaced_references -= 1
+        try:
+            _check_constants(call)
+        except (ValueError, IndexError, OverflowError, RecursionError, re.error, ExpressionError) as error:
+            raise ExpressionError(f"{name}(): {error}") from None
+    if misplaced_references:
+        raise ExpressionError("&expression is only an argument of map, sort_by, min_by or max_by")
+    if any(node["type"] == "slice" and node["children"][2] == 0 for node in walk(tree)):
+        raise ExpressionError("the step of a slice cannot be 0")
+
+
+def _check_constants(call: Node) -> None:
+    if (text := _constant_text(call, 1)) is None:
+        return
+    if call["value"] == "hash":
+        hash_algorithm(text)
+    elif call["value"] == "regex_replace":
+        re.sub(text, _constant_text(call, 2) or "", "")
+    elif call["value"] == "filter_entries":
+        check_calls(parse(text))
+
+
+def _calls(tree: Node) -> list[Node]:
+    return [node for node in walk(tree) if node["type"] == "function_expression"]
+
+
+def _constant_text(call: Node, position: int) -> str | None:
+    for argument in children(call)[position : position + 1]:
+        if argument["type"] == "literal" and isinstance(text := argument["value"], str):
+            return text
+    return None

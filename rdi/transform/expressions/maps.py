@@ -1,0 +1,113 @@
+"""The four forms of a `map` block's expression, as a tree with one expression for each output field."""
+
+import json
+import math
+from typing import Any, TypeAlias
+
+from rdi.transform.expressions.base import Expression, ExpressionError, Failure, Language, Row, check_text
+from rdi.transform.expressions.jmes_syntax import may_be_object, parse, split_hash
+from rdi.transform.expressions.languages import compile_expression
+
+MapTree: TypeAlias = dict[str, "Expression | MapTree"]
+
+MAX_MAP_DEPTH = 32
+
+
+def compile_map(expression: str | dict[Any, Any], language: Language) -> MapTree | Expression:
+    """A single Expression comes back for JMESPath text that computes its fields, such as `merge(a, b)`."""
+    if isinstance(expression, str):
+        if language == "sql":
+            expression = _read_json_object(expression)
+        elif not may_be_object(parse(expression)):
+            raise ExpressionError("a map must give an object, such as {id: id, name: upper(name)}")
+    return _compile_value(expression, language, ())
+
+
+def _read_json_object(text: str) -> dict[str, Any]:
+    check_text(text)
+    advice = 'a SQL map is an object of names and expressions, such as {"total": "price * qty"}'
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ExpressionError(f"{advice}; this is not valid JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise ExpressionError(advice)
+    return fields
+
+
+def _compile_value(value: object, language: Language, where: tuple[str, ...]) -> MapTree | Expression:
+    if len(where) > MAX_MAP_DEPTH:
+        raise ExpressionError(f"the map is nested more than {MAX_MAP_DEPTH} levels deep")
+    if isinstance(value, list):
+        return _Array([_compile_value(item, language, (*where, str(n))) for n, item in enumerate(value)])
+    try:
+        if isinstance(value, dict):
+            fields = {_field_name(name): item for name, item in value.items()}
+        elif not isinstance(value, str):
+            return _Constant(value)
+        elif language != "jmespath" or not (fields := split_hash(value)):
+            return compile_expression(value, language)
+    except ExpressionError as error:
+        raise ExpressionError(f"field {'.'.join(where)}: {error}" if where else str(error)) from None
+    return {name: _compile_value(item, language, (*where, name)) for name, item in fields.items()}
+
+
+def _field_name(name: object) -> str:
+    if isinstance(name, str) or type(name) is int:
+        return str(name)
+    raise ExpressionError(f"YAML read a field name as {name}, which is not text; put it in quotes")
+
+
+class _Constant(Expression):
+    """A YAML number, boolean or null."""
+
+    def __init__(self, value: object) -> None:
+        if not (
+            value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+        ):
+            raise ExpressionError(f"{value} is not a JSON value; for text, write \"'{value}'\"")
+        self.text = json.dumps(value)
+        self.reads = frozenset()
+        self._value = value
+
+    def evaluate(self, rows: list[Row]) -> list[Any]:
+        return [self._value] * len(rows)
+
+
+class _Container(Expression):
+    """A YAML list, or an object inside one, whose items are expressions."""
+
+    def __init__(self, items: list[MapTree | Expression]) -> None:
+        self._items = [_Object(item) if isinstance(item, dict) else item for item in items]
+        self.reads = frozenset(path for item in self._items for path in item.reads)
+        self.volatile = any(item.volatile for item in self._items)
+
+    def _item_values(self, rows: list[Row]) -> list[Any]:
+        columns = [item.evaluate(rows) for item in self._items]
+        return [
+            next((value for value in values if isinstance(value, Failure)), values)
+            for _, *values in zip(rows, *columns, strict=True)
+        ]
+
+
+class _Array(_Container):
+    def __init__(self, items: list[MapTree | Expression]) -> None:
+        super().__init__(items)
+        self.text = f"[{', '.join(item.text for item in self._items)}]"
+
+    def evaluate(self, rows: list[Row]) -> list[Any]:
+        return self._item_values(rows)
+
+
+class _Object(_Container):
+    def __init__(self, tree: MapTree) -> None:
+        super().__init__(list(tree.values()))
+        self._names = list(tree)
+        pairs = (f"{json.dumps(name)}: {item.text}" for name, item in zip(tree, self._items, strict=True))
+        self.text = f"{{{', '.join(pairs)}}}"
+
+    def evaluate(self, rows: list[Row]) -> list[Any]:
+        return [
+            values if isinstance(values, Failure) else dict(zip(self._names, values, strict=True))
+            for values in self._item_values(rows)
+        ]

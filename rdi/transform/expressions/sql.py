@@ -1,0 +1,151 @@
+"""SQL expressions: SQLite evaluates the user's text over many records in one statement."""
+
+import math
+import sqlite3
+from typing import Any
+
+from rdi.transform.expressions.base import (
+    Expression,
+    ExpressionError,
+    Failure,
+    Path,
+    Row,
+    check_text,
+    json_type,
+)
+from rdi.transform.expressions.sql_sandbox import BASE_VALUE_BYTES, MAX_STEPS, Sandbox
+from rdi.transform.expressions.sql_syntax import SqlText
+
+_MAX_ROWS_PER_STATEMENT = 256
+# A value may grow to this many bytes for each character that the record gives the expression.
+_MAX_GROWTH = 16
+_SHORT_TEXT = 256
+_RECORD_FAULTS = (sqlite3.Error, OverflowError, UnicodeError, MemoryError)
+_ALWAYS_JSON = frozenset({str, int, type(None)})
+_ADVICE = {
+    "misuse of": "an expression sees one record, so it cannot use an aggregate or window function",
+    "not authorized": "an expression cannot use tables, recursion or extensions",
+    "access to": "an expression cannot use tables",
+    "Incorrect number of bindings": "an expression cannot have parameters such as ? or :name",
+    "row value misused": "an expression gives one value",
+}
+
+
+def compile_sql(text: str) -> Expression:
+    check_text(text)
+    sandbox = Sandbox()
+    source = SqlText(text, sandbox)
+    # In WHERE, SQLite itself refuses whatever would combine records.
+    condition = source.replacing(dict.fromkeys(source.fields, "rdi_record.column1"))
+    if objection := sandbox.objection(f"SELECT 1 FROM (VALUES (1), (2)) AS rdi_record WHERE ({condition})"):
+        advice = "".join(f"; {advice}" for start, advice in _ADVICE.items() if objection.startswith(start))
+        raise ExpressionError(f"invalid SQL: {objection.rstrip('.')}{advice}")
+    return SqlField(text, source.fields[0].path) if source.is_field else SqlExpression(text, source, sandbox)
+
+
+class SqlField(Expression):
+    """A bare column needs no SQLite, so it also passes on the values that SQLite cannot hold."""
+
+    is_field = True
+
+    def __init__(self, text: str, path: Path) -> None:
+        self.text = text
+        self.reads = frozenset({path})
+        self._path = path
+
+    def evaluate(self, rows: list[Row]) -> list[Any]:
+        return [int(value) if type(value) is bool else value for value in _column(rows, self._path)]
+
+
+class SqlExpression(Expression):
+    def __init__(self, text: str, source: SqlText, sandbox: Sandbox) -> None:
+        self.text = text
+        self._paths = list(dict.fromkeys(field.path for field in source.fields))
+        self.reads = frozenset(self._paths)
+        self.volatile = source.is_volatile()
+        self._sandbox = sandbox
+        # SQLite ignores case in names, so each field is given a numbered column. The first is the row number.
+        self._sql = source.replacing(
+            {field: f"rdi_record.column{self._paths.index(field.path) + 2}" for field in source.fields}
+        )
+        self._statements: dict[int, str] = {}
+        self._has_printf = bool(source.calls("printf", "format"))
+        # SQLite may run a subquery once for all rows, and only a subquery can loop: such records go alone.
+        fitting = sandbox.max_variables // max(1, len(self._paths))
+        self._max_rows = 1 if source.has_subquery else max(1, min(_MAX_ROWS_PER_STATEMENT, fitting))
+
+    def evaluate(self, rows: list[Row]) -> list[Any]:
+        width = len(self._paths)
+        values: list[Any] = [None] * (len(rows) * width)
+        for position, path in enumerate(self._paths):
+            values[position::width] = _column(rows, path)
+        results: list[Any] = []
+        while (done := len(results)) < len(rows):
+            # Powers of two, so that a few prepared statements serve every batch size.
+            count = 1 << (min(len(rows) - done, self._max_rows).bit_length() - 1)
+            chunk = values[done * width : (done + count) * width]
+            results += self._run_together(count, chunk) or [
+                self._run_alone(chunk[row * width : (row + 1) * width]) for row in range(count)
+            ]
+        if _ALWAYS_JSON.issuperset(map(type, results)):
+            return results
+        return [r if type(r) is float and math.isfinite(r) else _json_or_failure(r) for r in results]
+
+    def _run_together(self, count: int, values: list[Any]) -> list[Any] | None:
+        """None if the records have to run one by one, each under its own size limit."""
+        # Past the size limit printf gives null, not an error, which would hide the need for a higher one.
+        if count == 1 or (
+            self._has_printf and any(type(v) is not int and _size(v) > _SHORT_TEXT for v in values)
+        ):
+            return None
+        try:
+            numbered = self._sandbox.run(self._statement(count), values)
+        except _RECORD_FAULTS:
+            return None
+        numbered.sort()  # SQL promises no order, and this is cheaper than ORDER BY.
+        return [result for _, result in numbered]
+
+    def _run_alone(self, values: list[Any]) -> Any:
+        limit = BASE_VALUE_BYTES + _MAX_GROWTH * sum(map(_size, values))
+        try:
+            return self._sandbox.run(self._statement(1), values, limit)[0][1]
+        except _RECORD_FAULTS as error:
+            return Failure(self._explain(error, values))
+
+    def _statement(self, count: int) -> str:
+        if count not in self._statements:
+            rows = ",".join(f"({number}{',?' * len(self._paths)})" for number in range(count))
+            self._statements[count] = (
+                f"SELECT rdi_record.column1, ({self._sql}) AS result FROM (VALUES {rows}) AS rdi_record"
+            )
+        return self._statements[count]
+
+    def _explain(self, error: Exception, values: list[Any]) -> str:
+        for path, value in zip(self._paths, values, strict=True):
+            if isinstance(value, list | dict):
+                return f"field {'.'.join(path)} is an {json_type(value)}, which SQL cannot use"
+            if isinstance(value, int) and not -(2**63) <= value < 2**63:
+                return f"field {'.'.join(path)} is an integer past 64 bits, which SQL cannot use"
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+            return f"SQL: stopped after {MAX_STEPS:,} steps"
+        return f"SQL: {str(error) or type(error).__name__}"
+
+
+def _column(rows: list[Row], path: Path) -> list[Any]:
+    first = path[0]
+    values = [row.get(first) for row in rows]
+    for step in path[1:]:
+        values = [value.get(step) if isinstance(value, dict) else None for value in values]
+    return values
+
+
+def _size(value: Any) -> int:
+    return len(value) if isinstance(value, str) else 0
+
+
+def _json_or_failure(result: Any) -> Any:
+    if isinstance(result, bytes):
+        return Failure("SQL: the result is a blob; wrap it in hex() or CAST it AS TEXT")
+    if isinstance(result, float):
+        return Failure("SQL: the result is not a finite number")
+    return result
