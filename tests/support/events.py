@@ -6,6 +6,8 @@ import json
 from tests.support.processes import ROOT
 
 CAPTURES = ROOT / "tests" / "data" / "debezium"
+# How Debezium's Redis sink spells a null key or value.
+_NULL = "default"
 _positions = itertools.count(1000)
 
 
@@ -31,7 +33,10 @@ def read_capture(name):
     """Each entry of a capture, as (stream, fields)."""
     with (CAPTURES / f"{name}.jsonl").open(encoding="utf-8") as lines:
         entries = [json.loads(line) for line in lines]
-    return [(f"data:{{rdi}}:{entry.pop('stream')}", entry) for entry in entries]
+    return [
+        (f"data:{{rdi}}:{entry['stream']}", {name: entry[name] or _NULL for name in ("key", "value")})
+        for entry in entries
+    ]
 
 
 def send_capture(client, name):
@@ -40,4 +45,4 @@ def send_capture(client, name):
 
 
 def _as_debezium_writes(value):
-    return "default" if value is None else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return _NULL if value is None else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
