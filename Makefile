@@ -1,0 +1,27 @@
+BIN := .venv/bin
+
+.PHONY: install test lint demo bench
+
+install:
+	@scripts/setup install
+
+# ARGS go to pytest, e.g. make test ARGS="-k captures"
+test:
+	@scripts/setup test
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint:
+	@scripts/setup lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo:
+	@scripts/setup demo
+	@$(BIN)/python -m scripts.demo
+
+# make bench ARGS=--help lists the options
+bench:
+	@scripts/setup bench
+	@$(BIN)/python -m scripts.bench $(ARGS)

@@ -1,0 +1,10 @@
+# Indexes beside the rows, and keys that expire.
+sources:
+  pg:
+    type: external # something else, such as Debezium Server, writes the events
+targets:
+  target:
+    connection:
+      type: redis
+      host: ${TARGET_DB_HOST}
+      port: ${TARGET_DB_PORT}
