@@ -26,8 +26,9 @@ DataType = Literal["hash", "json", "set", "sorted_set", "stream", "string"]
 def _checked(expression: Any, info: ValidationInfo, is_map: bool = False) -> Any:
     """Runs on the field, so that it is checked whatever else is wrong. `language` must be declared first."""
     check = info.context.check_expression if isinstance(info.context, Reading) else None
-    if check and "language" in info.data and (message := check(expression, info.data["language"], is_map)):
-        raise mistake(message)
+    language = info.data.get("language")
+    if check and language and (message := check(expression, language, is_map)):
+        raise mistake(f"is wrong: {message}", f"correct it, or check that it is meant as {language}")
     return expression
 
 
@@ -194,7 +195,7 @@ class Nest(Model):
     parent: NestParent
     nesting_key: Name
     parent_key: Name
-    child_key: Name = Field(default="", validate_default=False)
+    child_key: Name = ""
     path: Name
     structure: Literal["map"] = "map"
 
