@@ -7,7 +7,7 @@ from tests.support.processes import ROOT
 
 CAPTURES = ROOT / "tests" / "data" / "debezium"
 # How Debezium's Redis sink spells a null key or value.
-_NULL = "default"
+NULL = "default"
 _positions = itertools.count(1000)
 
 
@@ -34,7 +34,7 @@ def read_capture(name):
     with (CAPTURES / f"{name}.jsonl").open(encoding="utf-8") as lines:
         entries = [json.loads(line) for line in lines]
     return [
-        (f"data:{{rdi}}:{entry['stream']}", {name: entry[name] or _NULL for name in ("key", "value")})
+        (f"data:{{rdi}}:{entry['stream']}", {name: entry[name] or NULL for name in ("key", "value")})
         for entry in entries
     ]
 
@@ -45,4 +45,4 @@ def send_capture(client, name):
 
 
 def _as_debezium_writes(value):
-    return _NULL if value is None else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return NULL if value is None else json.dumps(value, separators=(",", ":"), ensure_ascii=False)

@@ -1,0 +1,49 @@
+"""Runs the chosen suites. A suite is a function of the options and a console."""
+
+import argparse
+import os
+import platform
+import subprocess
+
+from rich.console import Console
+
+from scripts.bench import memory, throughput
+from scripts.bench.scenarios import BATCH_SIZE, SCENARIOS
+
+SUITES = {"throughput": throughput.run, "memory": memory.run}
+
+
+def at_least(minimum):
+    def count(text):
+        if int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"must be at least {minimum}")
+        return int(text)
+
+    return count
+
+
+def parse_options():
+    parser = argparse.ArgumentParser("make bench", formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    add, size = parser.add_argument, at_least(2 * BATCH_SIZE)
+    add("--suites", nargs="+", choices=SUITES, default=list(SUITES), help="what to measure")
+    add("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), help="throughput's jobs")
+    add("--events", type=size, default=100_000, help="events in each throughput run")
+    add("--repeats", type=at_least(1), default=3, help="throughput runs of each contender")
+    add("--backlog", type=size, default=1_000_000, help="events waiting in the memory run")
+    add("--opcode", choices=["c", "r"], default="c", help="c for inserts, r for snapshot rows")
+    return parser.parse_args()
+
+
+def describe_machine():
+    redis_version = subprocess.check_output(["redis-server", "--version"], text=True).split()[2]
+    return (
+        f"{len(os.sched_getaffinity(0))} {platform.machine()} cores, "
+        f"Python {platform.python_version()}, Redis {redis_version.removeprefix('v=')}"
+    )
+
+
+if __name__ == "__main__":
+    options, console = parse_options(), Console(highlight=False)
+    console.print(describe_machine())
+    for suite in options.suites:
+        SUITES[suite](options, console)
