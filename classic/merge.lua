@@ -1,0 +1,33 @@
+-- Merges the patch ARGV[1] into the document KEYS[1]. Objects merge at every depth, any other value
+-- replaces the stored one, and a null is stored. Values that the patch does not name stay as they are.
+local key = KEYS[1]
+
+local function merged(stored, patch)
+  if not is_object(stored) or not is_object(patch) then return patch end
+  local names, values = members(stored)
+  local patch_names, patch_values = members(patch)
+  for _, name in ipairs(patch_names) do
+    if not values[name] then names[#names + 1] = name end
+    values[name] = merged(values[name], patch_values[name])
+  end
+  return object(names, values)
+end
+
+local function holds_object(path)
+  local kind = redis.call('JSON.TYPE', key, path)
+  return kind and kind[1] == 'object'
+end
+
+local function merge(path, patch)
+  if not is_object(patch) or not holds_object(path) then
+    return redis.call('JSON.SET', key, path, patch)
+  end
+  local names, values = members(patch)
+  if not addressable(table.concat(names)) then
+    return redis.call('JSON.SET', key, path, merged(stored_at(path), patch))
+  end
+  for _, name in ipairs(names) do merge(path .. '[' .. name .. ']', values[name]) end
+end
+
+merge('$', ARGV[1])
+return 1

@@ -1,0 +1,59 @@
+"""The classic processor's life: check, stand by, own the pipeline, and hand it back."""
+
+import contextlib
+import logging
+
+import anyio
+
+from classic.transformer import Transformer
+from classic.worker import Worker
+from rdi.store.checks import check_default_keys, check_targets
+from rdi.store.lease import OwnershipLost
+from rdi.store.stages import Deployment, Stages
+
+log = logging.getLogger(__name__)
+
+# What is not acknowledged by then stays in the streams for the next owner.
+STOP_SECONDS = 5
+
+
+class Processor:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._scope = anyio.CancelScope()
+        self._worker: Worker | None = None
+        self._stopping = False
+
+    def stop(self) -> None:
+        self._stopping = True
+        if self._worker:
+            self._worker.stop_reading()
+        patience = STOP_SECONDS if self._worker else 0
+        self._scope.deadline = min(self._scope.deadline, anyio.current_time() + patience)
+
+    async def run(self) -> None:
+        with self._scope:
+            while not self._stopping:
+                try:
+                    await self._serve_one_term()
+                except* OwnershipLost:
+                    log.warning("lost the pipeline to another processor, or the RDI database lost the lease")
+
+    async def _serve_one_term(self) -> None:
+        async with contextlib.AsyncExitStack() as cleanup:
+            stages = cleanup.enter_context(contextlib.closing(Stages(self._deployment)))
+            lua_targets = await check_targets(stages)
+            if not stages.settings.use_native_json_merge:
+                lua_targets = set(self._deployment.pipeline.config.targets)
+            transformer = cleanup.enter_context(contextlib.closing(Transformer(stages, lua_targets)))
+            await check_default_keys(stages, transformer.engine)
+
+            lease = stages.lease()
+            cleanup.push_async_callback(lease.release)
+            self._worker = Worker(stages, transformer, await lease.acquire())
+            cleanup.callback(setattr, self, "_worker", None)
+            log.info("processing the streams %s*", self._deployment.keys.stream_prefix)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(lease.keep)
+                await self._worker.run()
+                tasks.cancel_scope.cancel()

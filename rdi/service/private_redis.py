@@ -1,0 +1,79 @@
+"""The RDI database that we run ourselves, in the state folder, when the user names none."""
+
+import contextlib
+import fcntl
+import logging
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import redis
+
+from rdi.errors import ConfigurationError, RdiError
+from rdi.process import die_with_parent
+from rdi.service.state import StateFolder
+from rdi.store import connect
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def private_redis(state: StateFolder) -> Iterator[str]:
+    """Gives the server's URL, which stays the same from one start to the next."""
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if not program:
+        raise ConfigurationError("redis-server is not installed; install it, or pass --rdi-url")
+    folder = state.folder("redis")
+    with (folder / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigurationError(
+                f"another redis-di uses the state folder {state.path}; pass --state-dir, or share its "
+                f"database by setting RDI_REDIS_URL from {state.path / 'rdi-url'}"
+            ) from None
+        url = state.read("rdi-url") or f"redis://:{secrets.token_hex(24)}@127.0.0.1:{_free_port()}"
+        state.write("rdi-url", url)
+        state.write("redis/redis.conf", _configuration(url))
+        # A session of its own keeps Ctrl-C away, so that it outlives the processor's last acknowledgement.
+        server = subprocess.Popen(
+            [program, "./redis.conf"], cwd=folder, start_new_session=True, pass_fds=[lock.fileno()],
+            preexec_fn=partial(die_with_parent, signal.SIGTERM),
+        )  # fmt: skip
+        try:
+            _wait_until_ready(server, url, folder / "redis.log")
+            log.info("started the RDI database; its URL is in %s", state.path / "rdi-url")
+            yield url
+        finally:
+            server.terminate()
+            server.wait()
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _configuration(url: str) -> str:
+    server = connect.login(connect.parse_url(url))
+    return (
+        f"bind 127.0.0.1\nport {server['port']}\nrequirepass {server['password']}\n"
+        'appendonly yes\nsave ""\nmaxmemory-policy noeviction\nlogfile redis.log\n'
+    )
+
+
+def _wait_until_ready(server: "subprocess.Popen[bytes]", url: str, log_file: Path) -> None:
+    with connect.client(connect.parse_url(url)) as client:
+        while server.poll() is None:
+            with contextlib.suppress(redis.ConnectionError):  # LOADING is one too
+                client.ping()
+                return
+            time.sleep(0.02)
+    last_lines = log_file.read_text(errors="replace").splitlines()[-2:] if log_file.exists() else []
+    raise RdiError("\n".join([f"the RDI database did not start; {log_file} ends with:", *last_lines]))

@@ -1,0 +1,103 @@
+"""What a processor makes sure of before it takes a pipeline over."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from hiredis import ReplyError
+
+from rdi.errors import ConfigurationError
+from rdi.pipeline import jobs
+from rdi.pipeline.model import Pipeline
+from rdi.resp import pack_command
+from rdi.store.default_keys import collision
+from rdi.store.link import Link, is_server_trouble
+from rdi.store.stages import Stages
+from rdi.transform import events
+from rdi.transform.batch import KeyShape
+from rdi.transform.engine import Engine
+
+
+async def check_targets(stages: Stages) -> set[str]:
+    """Gives the names of the JSON targets that have no JSON.MERGE."""
+    pipeline = stages.deployment.pipeline
+    without_merge = set()
+    for name in set(_json_connections(pipeline)):
+        link = stages.lookup_links[name]
+        if not await stages.retry(link, partial(_knows, link, "JSON.SET")):
+            raise ConfigurationError(
+                f"{link.name} has no JSON commands, but the pipeline writes JSON there; "
+                "use Redis 8 or load a JSON module, or write hashes"
+            )
+        if not await stages.retry(link, partial(_knows, link, "JSON.MERGE")):
+            without_merge.add(name)
+    for job in pipeline.jobs:
+        for block in job.transform:
+            if isinstance(block, jobs.Lookup):
+                link = stages.lookup_links[block.connection]
+                await stages.retry(link, partial(_check_lookup, link, job.label, block.cmd))
+    return without_merge
+
+
+def _json_connections(pipeline: Pipeline) -> Iterator[str]:
+    default = pipeline.config.processors.effective().target_data_type
+    outputs = [output for job in pipeline.jobs for output in job.output]
+    if "target" in pipeline.config.targets and not any(job.source.is_default for job in pipeline.jobs):
+        outputs.append(jobs.Write())
+    return (output.connection for output in outputs if output.nest or (output.data_type or default) == "json")
+
+
+async def _knows(link: Link, command: str) -> bool:
+    """Without arguments the command does nothing, and its error tells whether it exists."""
+    (reply,) = await link.exchange(pack_command((command,)), 1)
+    if "unknown command" in str(reply):
+        return False
+    if isinstance(reply, ReplyError) and is_server_trouble(reply):
+        raise link.outage(reply)
+    return True
+
+
+async def _check_lookup(link: Link, job: str, command: str) -> None:
+    (reply,) = await link.exchange(pack_command(("COMMAND", "INFO", command.split()[0])), 1)
+    if isinstance(reply, ReplyError):
+        return  # an ACL user need not be allowed to ask
+    if reply[0] is None:
+        raise ConfigurationError(f"job {job} looks up with {command}, which {link.name} does not know")
+    flags = set(reply[0][2])
+    if b"readonly" not in flags and command.upper() not in ("TIME", "ECHO") and " " not in command:
+        raise ConfigurationError(
+            f"job {job} looks up with {command}, which is not read-only; a replay would repeat its effect"
+        )
+
+
+async def check_default_keys(stages: Stages, engine: Engine) -> None:
+    """Refuses two tables, among those with entries waiting, that would write the same keys."""
+    link = stages.database_link()
+    owners: dict[tuple[object, ...], str] = {}
+    for stream, fields in await stages.retry(
+        link, partial(_first_entries, link, stages.deployment.keys.stream_pattern)
+    ):
+        for connection, shape in _shapes(engine, stream, fields):
+            owner = owners.setdefault((connection, shape.table, shape.columns), shape.owner)
+            if owner != shape.owner:
+                raise ConfigurationError(collision(owner, shape.owner, shape))
+    link.close()
+
+
+async def _first_entries(link: Link, pattern: str) -> list[tuple[str, list[bytes]]]:
+    found: list[tuple[str, Any]] = []
+    async for streams in link.scan(pattern, "stream"):
+        replies = await link.send(*(pack_command(("XRANGE", each, "-", "+", "COUNT", 1)) for each in streams))
+        found += [(each.decode(), reply[0][1]) for each, reply in zip(streams, replies, strict=True) if reply]
+    return found
+
+
+def _shapes(engine: Engine, stream: str, fields: list[bytes]) -> list[tuple[str, KeyShape]]:
+    key, value = fields if len(fields) == 2 else fields[1:4:2]
+    with contextlib.suppress(Exception):  # a bad entry gets its rejection when its turn comes
+        if record := events.decode(0, key, value):
+            plan = engine.plan(record.origin, stream)
+            if shape := plan.key_shape(record.key):
+                return [(connection, shape) for connection in plan.default_key_connections]
+    return []

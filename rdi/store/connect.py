@@ -1,0 +1,102 @@
+"""From a URL or a target's settings to a Redis connection."""
+
+import ssl
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import redis
+from pydantic import SecretStr
+
+from rdi.errors import ConfigurationError
+from rdi.pipeline.config import RedisConnection
+
+_URL_OPTIONS = {
+    "ssl_ca_certs": "cacert",
+    "ssl_certfile": "cert",
+    "ssl_keyfile": "key",
+    "ssl_password": "key_password",
+    "db": "db",
+}
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 30
+
+
+def parse_url(url: str) -> RedisConnection:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("redis", "rediss") or not parts.hostname or parts.fragment:
+            raise ValueError
+        settings = {
+            "type": "redis",
+            "host": parts.hostname,
+            "port": parts.port or 6379,
+            "user": unquote(parts.username or "") or None,
+            "password": unquote(parts.password or "") or None,
+            "db": int(parts.path.strip("/") or 0),
+            "tls": parts.scheme == "rediss",
+        }
+        options = {_URL_OPTIONS[name]: value for name, value in parse_qsl(parts.query)}
+        return RedisConnection.model_validate(settings | options)
+    except (ValueError, KeyError):
+        # Neither the URL nor the cause is shown, as either may hold the password.
+        raise ConfigurationError(
+            "the RDI database's URL must look like redis[s]://[user:password@]host[:port][/db], with the "
+            f"password percent-encoded and no options but {', '.join(_URL_OPTIONS)}"
+        ) from None
+
+
+def _reveal(secret: SecretStr | None) -> str | None:
+    return (secret.get_secret_value() or None) if secret else None
+
+
+def tls_context(server: RedisConnection) -> ssl.SSLContext | None:
+    if not server.tls:
+        return None
+    try:
+        context = ssl.create_default_context(cafile=server.cacert)
+        if server.cert:
+            # With no password at all, OpenSSL would ask for one on the terminal.
+            context.load_cert_chain(server.cert, server.key, _reveal(server.key_password) or "")
+    except OSError as error:
+        files = ", ".join(file for file in (server.cacert, server.cert, server.key) if file)
+        raise ConfigurationError(
+            f"cannot load the TLS files of {server.host}:{server.port} ({files}): {error}; "
+            "check the paths, that they are PEM, and key_password"
+        ) from None
+    return context
+
+
+def login(server: RedisConnection) -> dict[str, Any]:
+    password = _reveal(server.password)
+    return {
+        "host": server.host,
+        "port": server.port,
+        "db": server.db,
+        "username": server.user if password or server.user != "default" else None,
+        "password": password,
+        "protocol": 2,
+        "socket_connect_timeout": CONNECT_SECONDS,
+        "socket_keepalive": True,
+    }
+
+
+class _Connection(redis.Connection):
+    def __init__(self, context: ssl.SSLContext | None, **options: Any) -> None:
+        super().__init__(**options)  # type: ignore[no-untyped-call,unused-ignore]
+        self._context = context
+
+    def _connect(self) -> Any:
+        plain = super()._connect()  # type: ignore[no-untyped-call,unused-ignore]
+        return self._context.wrap_socket(plain, server_hostname=self.host) if self._context else plain
+
+
+def client(server: RedisConnection) -> Any:
+    """An ordinary blocking redis-py client that speaks text, for all but the data path."""
+    pool = redis.ConnectionPool(
+        connection_class=_Connection,
+        context=tls_context(server),
+        decode_responses=True,
+        socket_timeout=SILENCE_SECONDS,
+        **login(server),
+    )
+    return redis.Redis.from_pool(pool)

@@ -1,0 +1,95 @@
+"""Remembers the shape of each table's default keys, to keep tables apart and to undo a TRUNCATE."""
+
+import re
+from functools import partial
+
+import msgspec
+
+from rdi.resp import pack_command
+from rdi.store import scripts
+from rdi.store.keys import glob_escape
+from rdi.store.lease import Ownership, owned
+from rdi.store.link import Link
+from rdi.store.retry import Retrier
+from rdi.store.target import Target, look_up
+from rdi.transform.batch import KeyShape, Sweep
+from rdi.transform.lookup import Command
+from rdi.transform.scripts import UNNEST
+
+
+class DefaultKeys:
+    def __init__(self, link: Link, ownership: Ownership, retry: Retrier) -> None:
+        self._link = link
+        self._ownership = ownership
+        self._retry = retry
+        self._owners: dict[tuple[str, KeyShape], str] = {}
+
+    async def owner(self, connection: str, shape: KeyShape) -> str:
+        """The first table that wrote keys of this shape."""
+        if (connection, shape) not in self._owners:
+            keys = self._ownership.keys
+            field = msgspec.json.encode([connection, shape.table, *shape.columns])
+            claim = scripts.CLAIM_KEYS.inline(
+                [keys.meta, keys.key_shapes], self._ownership.token, field, msgspec.json.encode(shape)
+            )
+            (reply,) = await self._retry(self._link, partial(self._link.send, claim))
+            self._owners[connection, shape] = owned(reply).decode()
+        return self._owners[connection, shape]
+
+    async def sweep(self, target: Target, sweep: Sweep) -> str | None:
+        """Gives the reason if keys were left."""
+        stored = await self._retry(
+            self._link, partial(self._link.call, "HVALS", self._ownership.keys.key_shapes)
+        )
+        shapes = [msgspec.json.decode(shape, type=KeyShape) for shape in stored]
+        return await self._retry(target.link, partial(self._sweep, target, sweep, shapes))
+
+    async def _sweep(self, target: Target, sweep: Sweep, shapes: list[KeyShape]) -> str | None:
+        own = [shape for shape in shapes if shape.owner == sweep.owner]
+        if not own and not sweep.path and any(shape.table == sweep.table for shape in shapes):
+            return (
+                f"TRUNCATE was not applied: the keys {sweep.table}:* are those of another table of that name"
+            )
+        is_default = re.compile(b"|".join(map(_pattern, own)), re.DOTALL).fullmatch
+        prefix = f"{sweep.table}:{sweep.parent_key}:" if sweep.path else f"{sweep.table}:"
+        doubtful = 0
+        async for keys in target.link.scan(glob_escape(prefix) + "*", sweep.redis_type):
+            if sweep.path:
+                await target.write([[UNNEST.call((key,), sweep.path)] for key in keys])
+                continue
+            doomed = list(filter(is_default, keys)) if own else await self._self_evident(target, sweep, keys)
+            doubtful += 0 if own else len(keys) - len(doomed)
+            await target.write([[pack_command(("UNLINK", key))] for key in doomed])
+        if doubtful:
+            return f"TRUNCATE left {doubtful} keys {prefix}*: no earlier event tells whose they are"
+        return None
+
+    async def _self_evident(self, target: Target, sweep: Sweep, keys: list[bytes]) -> list[bytes]:
+        """With no shape known, a key is the table's if it is table:column:value and its row says the same."""
+        if sweep.redis_type not in ("hash", "ReJSON-RL"):
+            return []
+        parts = {key: key[len(sweep.table.encode()) + 1 :].partition(b":") for key in keys}
+        questions: list[Command] = [
+            ("HGET", key, column) if sweep.redis_type == "hash" else ("JSON.GET", key, b'["' + column + b'"]')
+            for key, (column, _, _) in parts.items()
+        ]
+        answers = await look_up(target.link, self._retry, questions)
+        return [
+            key
+            for (key, (_, _, value)), answer in zip(parts.items(), answers, strict=True)
+            if answer in (value, b'"' + value + b'"')
+        ]
+
+
+def _pattern(shape: KeyShape) -> bytes:
+    pairs = zip(shape.columns, shape.numeric, strict=True)
+    rest = "".join(f":{re.escape(name)}:" + (r"-?\d+" if numeric else ".*") for name, numeric in pairs)
+    return (re.escape(shape.table) + rest).encode()
+
+
+def collision(first: str, second: str, shape: KeyShape) -> str:
+    key = shape.table + "".join(f":{column}:<{column}>" for column in shape.columns)
+    return (
+        f"the tables {first} and {second} would share the default keys {key}; "
+        "give one of them a job with its own key expression"
+    )

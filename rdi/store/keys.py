@@ -1,0 +1,47 @@
+"""The names of one pipeline's keys in the RDI database. docs/architecture.md describes each."""
+
+import re
+from dataclasses import dataclass
+
+FORMAT_VERSION = 1
+GROUP = "openrdi"
+HASH_TAGS = "openrdi:hash-tags"
+
+
+def glob_escape(text: str) -> str:
+    return re.sub(r"([\\*?\[\]])", r"\\\1", text)
+
+
+@dataclass(frozen=True)
+class Keys:
+    tag: str
+
+    def _own(self, name: str) -> str:
+        return f"openrdi:{{{self.tag}}}:{name}"
+
+    @property
+    def meta(self) -> str:
+        return self._own("meta")
+
+    @property
+    def lease(self) -> str:
+        return self._own("lease")
+
+    @property
+    def key_shapes(self) -> str:
+        return self._own("key-shapes")
+
+    @property
+    def stream_prefix(self) -> str:
+        return f"data:{{{self.tag}}}:"
+
+    @property
+    def stream_pattern(self) -> str:
+        return glob_escape(self.stream_prefix) + "*"
+
+    def counters(self, stream: str) -> str:
+        return self._own("counters:" + stream.removeprefix(self.stream_prefix))
+
+    @staticmethod
+    def dlq(stream: str) -> str:
+        return f"dlq:{stream}"

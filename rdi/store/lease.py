@@ -1,0 +1,103 @@
+"""One owner a pipeline: the lease in the RDI database, and the epoch that fences former owners."""
+
+import contextlib
+import logging
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+import msgspec
+
+from rdi.errors import ConfigurationError, RdiError
+from rdi.store import scripts
+from rdi.store.keys import FORMAT_VERSION, Keys
+from rdi.store.link import Link, Outage
+from rdi.store.retry import Retrier
+from rdi.transform.places import BOOKKEEPING_PREFIX
+
+log = logging.getLogger(__name__)
+
+LEASE_MS = 5000
+RENEW_SECONDS = 1.0
+STANDBY_SECONDS = 0.1
+
+
+class OwnershipLost(RdiError):
+    def __init__(self) -> None:
+        super().__init__("this processor no longer owns the pipeline")
+
+
+class OwnerStatus(msgspec.Struct):
+    """The lease's value."""
+
+    processor: str
+    problems: list[str]
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """Proof of owning a pipeline, which every read, write and acknowledgement carries."""
+
+    keys: Keys
+    token: str
+    epoch: str
+    fence: str  # the key that holds the newest epoch in each target
+
+    async def confirm(self, link: Link) -> None:
+        if await link.call("HGET", self.keys.meta, "owner") != self.token.encode():
+            raise OwnershipLost
+
+
+def owned(reply: Any) -> Any:
+    """The reply of a script that only the owner may run."""
+    if reply is None:
+        raise OwnershipLost
+    return reply
+
+
+class Lease:
+    def __init__(self, link: Link, keys: Keys, retry: Retrier, status: Callable[[], OwnerStatus]) -> None:
+        self._link = link
+        self._keys = keys
+        self._retry = retry
+        self._status = status
+        self._token = secrets.token_hex(8)
+
+    async def acquire(self) -> Ownership:
+        """Stands by for as long as another processor holds the lease."""
+        reply = await self._run(scripts.ACQUIRE, FORMAT_VERSION)
+        if reply is None:
+            log.info("another processor owns the pipeline; standing by")
+        while reply is None:
+            await anyio.sleep(STANDBY_SECONDS)
+            reply = await self._run(scripts.ACQUIRE, FORMAT_VERSION)
+        if isinstance(reply, bytes):
+            raise ConfigurationError(
+                f"the RDI database holds format {reply.decode()}, and this release reads format "
+                f"{FORMAT_VERSION}; upgrade OpenRDI"
+            )
+        epoch, database = (part.decode() for part in reply)
+        # Two RDI databases may feed one target under one tag, and must not fence each other.
+        return Ownership(
+            self._keys, self._token, epoch, f"{BOOKKEEPING_PREFIX}fence:{self._keys.tag}:{database}"
+        )
+
+    async def keep(self) -> None:
+        while True:
+            await anyio.sleep(RENEW_SECONDS)
+            owned(await self._run(scripts.RENEW))
+
+    async def release(self) -> None:
+        # If this fails the lease lapses by itself.
+        with anyio.move_on_after(2, shield=True), contextlib.suppress(Outage):
+            await self._link.send(scripts.RELEASE.inline([self._keys.meta, self._keys.lease], self._token))
+
+    async def _run(self, script: scripts.Script, *more: int) -> Any:
+        async def attempt() -> Any:
+            status = msgspec.json.encode(self._status())
+            keys = [self._keys.meta, self._keys.lease]
+            return (await self._link.send(script.inline(keys, self._token, LEASE_MS, status, *more)))[0]
+
+        return await self._retry(self._link, attempt, longest_pause=RENEW_SECONDS)

@@ -1,0 +1,122 @@
+"""The data path's connection: packed commands out, a batch of replies back.
+
+redis-py connects and logs in. Its per-command layer costs more than all our other work, so we skip it.
+"""
+
+import asyncio
+import re
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+import hiredis
+import redis.asyncio
+
+from rdi.errors import RdiError
+from rdi.pipeline.config import RedisConnection
+from rdi.resp import pack_command
+from rdi.store import connect
+
+_BUFFER_BYTES = 4 * 2**20
+_NEED_MORE = object()
+# The server's state, not the command, is at fault. Redis 6.2 puts a script's error after its own preamble.
+_SERVER_TROUBLE = re.compile(
+    r"(ERR Error running script .*?: +-?)?"
+    r"(OOM|READONLY|LOADING|NOAUTH|WRONGPASS|NOPERM|BUSY|MASTERDOWN|MISCONF|NOREPLICAS|NOSCRIPT|CLUSTERDOWN"
+    r"|TRYAGAIN|MOVED|ASK|(ERR )?([Uu]nknown (Redis )?command|The user executing the script|ACL failure))\b"
+)
+
+
+class Outage(RdiError):
+    """Redis cannot do this now. No record is to blame, so the work is tried again."""
+
+
+def is_server_trouble(error: hiredis.ReplyError) -> bool:
+    return _SERVER_TROUBLE.match(str(error)) is not None
+
+
+class _Connection(redis.asyncio.Connection):
+    context: ssl.SSLContext | None = None
+
+    def _connection_arguments(self) -> Mapping[str, Any]:
+        return {**super()._connection_arguments(), "ssl": self.context, "limit": _BUFFER_BYTES}
+
+    def streams(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        assert self._reader and self._writer
+        return self._reader, self._writer
+
+
+class Link:
+    def __init__(self, name: str, server: RedisConnection) -> None:
+        self.name = f"{name} at {server.host}:{server.port}"
+        self._connection = _Connection(socket_timeout=connect.SILENCE_SECONDS, **connect.login(server))
+        self._connection.context = connect.tls_context(server)
+        self._parser: hiredis.Reader | None = None
+        self._turn = asyncio.Lock()
+
+    @property
+    def session(self) -> object:
+        """Changes whenever the connection does."""
+        return self._parser
+
+    async def exchange(self, payload: bytes, expected: int, blocks_for: float = 0) -> list[Any]:
+        """A command that failed has a hiredis.ReplyError as its reply."""
+        async with self._turn:
+            try:
+                return await self._exchange(payload, expected, blocks_for + connect.SILENCE_SECONDS)
+            except (OSError, redis.RedisError, hiredis.ProtocolError) as error:
+                self.close()
+                raise Outage(str(error) or "no reply in time") from None
+            except BaseException:
+                self.close()  # the replies still on their way would answer the next request
+                raise
+
+    async def _exchange(self, payload: bytes, expected: int, silence: float) -> list[Any]:
+        if self._parser is None:
+            await self._connection.disconnect(nowait=True)
+            await self._connection.connect()  # type: ignore[no-untyped-call,unused-ignore]
+            self._parser = hiredis.Reader(notEnoughData=_NEED_MORE)
+        parser = self._parser
+        reader, writer = self._connection.streams()
+        if writer.is_closing():
+            raise ConnectionError("the connection was closed")
+        writer.write(payload)
+        replies: list[Any] = []
+        while len(replies) < expected:
+            async with asyncio.timeout(silence):
+                data = await reader.read(_BUFFER_BYTES)
+            if not data:
+                raise ConnectionError("the server closed the connection")
+            parser.feed(data)
+            replies += iter(parser.gets, _NEED_MORE)
+        return replies
+
+    async def send(self, *commands: bytes, blocks_for: float = 0) -> list[Any]:
+        """For commands of our own, whose every failure is an outage."""
+        replies = await self.exchange(b"".join(commands), len(commands), blocks_for)
+        for reply in replies:
+            if isinstance(reply, hiredis.ReplyError):
+                raise self.outage(reply)
+        return replies
+
+    async def call(self, *words: str | bytes | int, blocks_for: float = 0) -> Any:
+        return (await self.send(pack_command(words), blocks_for=blocks_for))[0]
+
+    async def scan(self, pattern: str, redis_type: str) -> AsyncIterator[list[bytes]]:
+        cursor = b""
+        while cursor != b"0":
+            cursor, keys = await self.call(
+                "SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000, "TYPE", redis_type
+            )
+            if keys:
+                yield keys
+
+    def outage(self, error: object) -> Outage:
+        """Also reconnects: after a failover the host's name leads to another server."""
+        self.close()
+        return Outage(str(error).partition(", with args beginning")[0])
+
+    def close(self) -> None:
+        if self._parser is not None:
+            self._parser = None
+            self._connection.streams()[1].transport.abort()

@@ -1,0 +1,19 @@
+-- KEYS: meta, stream, DLQ, counters. ARGV: token, group, consumer, first id to keep, arrival time,
+-- counts (JSON), DLQ length, fields a rejection, then the rejections' fields.
+local stream, group, consumer = KEYS[2], ARGV[2], ARGV[3]
+local pending = redis.pcall('XPENDING', stream, group, '-', '+', 1, consumer)
+if pending.err and not string.find(pending.err, 'NOGROUP', 1, true) then return pending end
+if not pending.err and #pending == 0 then return 0 end -- done already; only the reply was lost
+
+-- The DLQ goes first: if it fails, the script ends here with the entries still pending.
+local width = tonumber(ARGV[8])
+for at = 9, #ARGV, width do
+  redis.call('XADD', KEYS[3], 'MAXLEN', ARGV[7], '*', unpack(ARGV, at, at + width - 1))
+end
+for name, count in pairs(cjson.decode(ARGV[6])) do redis.call('HINCRBY', KEYS[4], name, count) end
+redis.call('HSET', KEYS[4], 'last_arrival', ARGV[5])
+if pending.err then return 0 end -- the stream was deleted, and one in its place is not ours to trim
+
+-- The consumer holds this batch alone, so deleting it acknowledges the batch without naming each entry.
+redis.call('XGROUP', 'DELCONSUMER', stream, group, consumer)
+return redis.call('XTRIM', stream, 'MINID', ARGV[4])

@@ -1,0 +1,57 @@
+-- KEYS: meta, streams. ARGV: token, group, consumer, entries in all, entries a stream, bytes, cursors.
+-- Gives {last id, may have more, keys, values} for each stream that the budget reaches.
+local group, consumer = ARGV[2], ARGV[3]
+local entries_left, share, bytes_left = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
+
+-- The caller's cursor decides where the group stands, so a reply that got lost is simply read again.
+-- A new owner starts at 0: acknowledged entries are deleted, so all that is left is to be done.
+local function rewind(stream, cursor)
+  if cursor ~= '0' and redis.pcall('XGROUP', 'SETID', stream, group, cursor).ok then return end
+  redis.call('XGROUP', 'DESTROY', stream, group)
+  redis.call('XGROUP', 'CREATE', stream, group, '0')
+end
+
+local function key_and_value(fields)
+  if #fields == 2 and fields[1] ~= 'value' then return fields[1], fields[2] end
+  local named = {}
+  for at = 1, #fields, 2 do named[fields[at]] = fields[at + 1] end
+  return named.key or '', named.value or cjson.encode(fields)
+end
+
+local function read(stream, last)
+  local keys, values, count, largest, step = {}, {}, 0, 1, 2
+  local wanted = math.min(share, entries_left)
+  while count < wanted and bytes_left > 0 do
+    -- Small steps, because an entry's size is known only once it is read.
+    step = math.min(step * 2, 32, wanted - count, math.ceil(bytes_left / largest))
+    local reply = redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', step, 'STREAMS', stream, '>')
+    local entries = reply and reply[1][2] or {}
+    for at = 1, #entries do
+      local fields = entries[at][2]
+      local key, value = fields[2], fields[4]
+      if fields[1] ~= 'key' or fields[3] ~= 'value' then key, value = key_and_value(fields) end
+      count = count + 1
+      keys[count], values[count] = key, value
+      bytes_left = bytes_left - #key - #value
+      if #value > largest then largest = #value end
+    end
+    if #entries > 0 then last = entries[#entries][1] end
+    if #entries < step then return {last, 0, keys, values} end
+  end
+  return {last, 1, keys, values}
+end
+
+local batches = {}
+for at = 2, #KEYS do
+  if entries_left <= 0 or bytes_left <= 0 then break end
+  local stream, cursor = KEYS[at], ARGV[at + 5]
+  local batch = {'', 0, {}, {}}
+  if redis.call('TYPE', stream).ok == 'stream' then
+    rewind(stream, cursor)
+    batch = read(stream, cursor)
+    if #batch[3] == 0 then redis.call('XGROUP', 'DELCONSUMER', stream, group, consumer) end
+  end
+  entries_left = entries_left - #batch[3]
+  batches[#batches + 1] = batch
+end
+return batches

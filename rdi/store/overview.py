@@ -1,0 +1,63 @@
+"""Reads a pipeline's state from the RDI database, through an ordinary client."""
+
+from itertools import product
+from string import ascii_lowercase, digits
+from typing import Any
+
+import msgspec
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from rdi.pipeline.names import DEFAULT_PIPELINE
+from rdi.store.keys import HASH_TAGS, Keys
+from rdi.store.lease import OwnerStatus
+
+_DEFAULT_TAG = "rdi"
+
+
+class Statistics(msgspec.Struct):
+    pending: int
+    total: int = 0
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    filtered: int = 0
+    rejected: int = 0
+    deduplicated: int = 0
+    last_arrival: int | None = None  # epoch milliseconds
+
+
+def keys_of(client: Any, pipeline: str) -> Keys:
+    """Gives a pipeline its hash tag on first use: the one whose slot is furthest from those in use."""
+    if pipeline == DEFAULT_PIPELINE:
+        return Keys(_DEFAULT_TAG)
+    tags = client.hgetall(HASH_TAGS)
+    if pipeline not in tags:
+        taken = [key_slot(tag.encode()) for tag in (_DEFAULT_TAG, *tags.values())]
+
+        def room(tag: str) -> int:
+            gaps = [abs(key_slot(tag.encode()) - slot) for slot in taken]
+            return min(min(gap, REDIS_CLUSTER_HASH_SLOTS - gap) for gap in gaps)
+
+        candidates = (f"{pipeline}_{''.join(each)}" for each in product("abcdef", digits, ascii_lowercase))
+        client.hsetnx(HASH_TAGS, pipeline, max(candidates, key=room))
+    return Keys(client.hget(HASH_TAGS, pipeline))
+
+
+def owner_status(client: Any, keys: Keys) -> OwnerStatus | None:
+    status = client.get(keys.lease)
+    return msgspec.json.decode(status, type=OwnerStatus) if status else None
+
+
+def statistics(client: Any, keys: Keys) -> dict[str, Statistics]:
+    """By each stream's name without its prefix."""
+    streams = sorted(set(client.scan_iter(keys.stream_pattern, count=1000, _type="stream")))
+    requests = client.pipeline(transaction=False)
+    for stream in streams:
+        requests.xlen(stream).hgetall(keys.counters(stream))
+    replies = requests.execute()
+    return {
+        stream.removeprefix(keys.stream_prefix): msgspec.convert(
+            counters | {"pending": length}, Statistics, strict=False
+        )
+        for stream, length, counters in zip(streams, replies[::2], replies[1::2], strict=True)
+    }

@@ -1,0 +1,51 @@
+"""Waits out outages for as long as they last, and tells which are going on."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TypeVar
+
+import anyio
+
+from rdi.pipeline.config import Processors
+from rdi.store.link import Link, Outage
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+
+class Retrier:
+    def __init__(self, settings: Processors) -> None:
+        self._settings = settings
+        self._problems: dict[Link, str] = {}
+
+    @property
+    def problems(self) -> list[str]:
+        return sorted(set(self._problems.values()))
+
+    async def __call__(
+        self, link: Link, attempt: Callable[[], Awaitable[Result]], longest_pause: float = float("inf")
+    ) -> Result:
+        pauses = enumerate(self._pauses(), 1)
+        try:
+            while True:
+                try:
+                    return await attempt()
+                except Outage as outage:
+                    count, pause = next(pauses)
+                    self.report(link, str(outage), count)
+                    await anyio.sleep(min(pause, longest_pause))
+        finally:
+            self._problems.pop(link, None)
+
+    def report(self, link: Link, problem: str, attempts: int) -> None:
+        self._problems[link] = message = f"{link.name}: {problem}"
+        level = logging.WARNING if attempts < self._settings.retry_max_attempts else logging.ERROR
+        log.log(level, "%s; trying again (attempt %d), nothing is lost", message.rstrip("."), attempts)
+
+    def _pauses(self) -> Iterator[float]:
+        yield 0  # most often the server only closed an idle connection
+        longest = self._settings.retry_max_delay_ms
+        delay = min(self._settings.retry_initial_delay_ms, longest)
+        while True:
+            yield delay / 1000
+            delay = min(delay * 2, longest)

@@ -1,0 +1,77 @@
+"""Puts together the stages that talk to Redis, for whichever processor runs them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from rdi.pipeline.config import RedisConnection
+from rdi.pipeline.model import Pipeline
+from rdi.store.default_keys import DefaultKeys
+from rdi.store.keys import Keys
+from rdi.store.lease import Lease, Ownership, OwnerStatus
+from rdi.store.ledger import Ledger
+from rdi.store.link import Link
+from rdi.store.reader import Reader
+from rdi.store.retry import Retrier
+from rdi.store.target import Target, look_up
+from rdi.store.writer import Writer
+from rdi.transform.lookup import Command
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """All that a process needs to work on a pipeline."""
+
+    name: str
+    keys: Keys
+    database: RedisConnection
+    pipeline: Pipeline
+
+
+class Stages:
+    """Each stage has connections of its own, so that none waits for another's replies."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment = deployment
+        self.settings = deployment.pipeline.config.processors.effective()
+        self.retry = Retrier(self.settings)
+        self._links: list[Link] = []
+        self.lookup_links = {name: self._target_link(name) for name in deployment.pipeline.config.targets}
+
+    def database_link(self) -> Link:
+        self._links.append(Link("the RDI database", self.deployment.database))
+        return self._links[-1]
+
+    def _target_link(self, name: str) -> Link:
+        self._links.append(
+            Link(f"the target {name!r}", self.deployment.pipeline.config.targets[name].connection)
+        )
+        return self._links[-1]
+
+    def lease(self) -> Lease:
+        def status() -> OwnerStatus:
+            return OwnerStatus(self.settings.type, self.retry.problems)
+
+        return Lease(self.database_link(), self.deployment.keys, self.retry, status)
+
+    def reader(self, ownership: Ownership) -> Reader:
+        return Reader(self.database_link(), ownership, self.retry, self.settings)
+
+    async def ask(self, connection: str, commands: list[Command]) -> list[Any]:
+        return await look_up(self.lookup_links[connection], self.retry, commands)
+
+    def writer(self, ownership: Ownership) -> Writer:
+        database = self.database_link()
+        confirm = partial(self.retry, database, partial(ownership.confirm, database))
+        targets = {
+            name: Target(self._target_link(name), ownership, confirm, self.retry, self.settings)
+            for name in self.deployment.pipeline.config.targets
+        }
+        return Writer(targets, DefaultKeys(database, ownership, self.retry))
+
+    def ledger(self, ownership: Ownership) -> Ledger:
+        return Ledger(self.database_link(), ownership, self.retry, self.settings)
+
+    def close(self) -> None:
+        for link in self._links:
+            link.close()

@@ -1,0 +1,61 @@
+"""What the stages hand to each other. All of it is plain data, so it can cross processes."""
+
+from msgspec import Struct, field
+
+# An entry's outcome is its opcode or one of these.
+IGNORED, FILTERED, DUPLICATE = "", "f", "x"
+
+
+class Batch(Struct):
+    """Consecutive entries of one stream."""
+
+    stream: str
+    consumer: str  # holds exactly these entries as pending
+    last_id: str
+    keys: list[bytes]
+    values: list[bytes]
+
+
+class Fault(Struct):
+    job: str
+    step: str
+    reason: str
+
+
+class KeyShape(Struct, frozen=True):
+    """The form of a table's default keys."""
+
+    owner: str  # source.schema.table
+    table: str
+    columns: tuple[str, ...]
+    numeric: tuple[bool, ...]
+
+
+class Writes(Struct):
+    """Commands for one target. Those of one entry are applied together or not at all."""
+
+    connection: str
+    job: str
+    entries: list[int]
+    commands: list[list[bytes]]  # packed
+    default_keys: KeyShape | None = None
+
+
+class Sweep(Struct):
+    """Undoes a truncated table: removes its default keys or, given a path, its children in `table`."""
+
+    connection: str
+    job: str
+    entry: int
+    owner: str
+    table: str
+    redis_type: str
+    parent_key: str | None = None
+    path: str | None = None
+
+
+class Prepared(Struct):
+    batch: Batch
+    outcomes: list[str]
+    actions: list[Writes | Sweep] = field(default_factory=list)
+    faults: dict[int, Fault] = field(default_factory=dict)

@@ -1,0 +1,186 @@
+"""The transform blocks of a job. Each takes a batch of records and returns those that go on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rdi.pipeline import jobs
+from rdi.transform.evaluation import Evaluator
+from rdi.transform.events import Record
+from rdi.transform.expressions import Failure, MapTree, Path, compile_map
+from rdi.transform.paths import ABSENT, is_within, overlaps, pop_path, set_path
+from rdi.transform.values import UNAVAILABLE, RecordError
+
+METADATA = frozenset({"opcode", "db", "schema", "table"})
+
+
+class Block(ABC):
+    def __init__(self, step: str) -> None:
+        self.step = step
+
+    @abstractmethod
+    async def run(self, records: list[Record]) -> list[Record]: ...
+
+    def inputs(self, wanted: set[Path]) -> set[Path]:
+        """The fields before this block on which the wanted fields after it depend."""
+        return wanted
+
+    def passing(self, records: list[Record], results: list[Any]) -> tuple[list[Record], list[Any]]:
+        """Rejects each record whose result is a Failure, and returns the others with theirs."""
+        if Failure not in map(type, results):
+            return records, results
+        for record, result in zip(records, results, strict=True):
+            if isinstance(result, Failure):
+                record.failure = self.step, result.reason
+        return _healthy(records), [result for result in results if not isinstance(result, Failure)]
+
+
+def _healthy(records: list[Record]) -> list[Record]:
+    return [record for record in records if record.failure is None]
+
+
+class SetField(Block):
+    """A block that computes one field."""
+
+    def __init__(self, step: str, field: str, reads: Iterable[Path]) -> None:
+        super().__init__(step)
+        self.path = jobs.split_path(field)
+        self._reads = set(reads)
+
+    def inputs(self, wanted: set[Path]) -> set[Path]:
+        if not any(overlaps(path, self.path) for path in wanted):
+            return wanted
+        return {path for path in wanted if not is_within(path, self.path)} | self._reads
+
+    def store(self, records: list[Record], results: list[Any]) -> list[Record]:
+        records, values = self.passing(records, results)
+        if len(self.path) == 1:
+            name = self.path[0]
+            for record, value in zip(records, values, strict=True):
+                record.data[name] = value
+            return records
+        for record, value in zip(records, values, strict=True):
+            try:
+                set_path(record.data, self.path, value)
+            except RecordError as error:
+                record.failure = self.step, str(error)
+        return _healthy(records)
+
+
+class AddField(SetField):
+    def __init__(self, step: str, spec: jobs.AddedField) -> None:
+        self._value = Evaluator.of(spec)
+        super().__init__(f"{step} {spec.field}", spec.field, self._value.reads)
+
+    async def run(self, records: list[Record]) -> list[Record]:
+        return self.store(records, self._value(records))
+
+
+class RemoveField(Block):
+    def __init__(self, step: str, field: str) -> None:
+        super().__init__(step)
+        self._path = jobs.split_path(field)
+
+    async def run(self, records: list[Record]) -> list[Record]:
+        if len(self._path) == 1:
+            name = self._path[0]
+            for record in records:
+                record.data.pop(name, None)
+        else:
+            for record in records:
+                pop_path(record.data, self._path)
+        return records
+
+
+class RenameField(SetField):
+    def __init__(self, step: str, spec: jobs.Rename) -> None:
+        self._source = jobs.split_path(spec.from_field)
+        super().__init__(step, spec.to_field, [self._source])
+
+    async def run(self, records: list[Record]) -> list[Record]:
+        values = [pop_path(record.data, self._source) for record in records]
+        if not any(value is ABSENT for value in values):
+            return self.store(records, values)
+        present = [record for record, value in zip(records, values, strict=True) if value is not ABSENT]
+        self.store(present, [value for value in values if value is not ABSENT])
+        return _healthy(records)
+
+
+class Filter(Block):
+    def __init__(self, step: str, spec: jobs.Filter, full_rows: bool) -> None:
+        super().__init__(step)
+        self._condition = Evaluator.of(spec)
+        self.reads = self._condition.reads
+        roots = {path[0] if path else "before" for path in self.reads}
+        self.judges_metadata = full_rows and roots <= METADATA
+        self._judges_the_change = full_rows and bool(roots & {"before", "opcode"})
+
+    async def run(self, records: list[Record]) -> list[Record]:
+        if self._judges_the_change and records and records[0].is_shadow:
+            return records
+        # A delete that tells only its key goes on (UNAVAILABLE is truthy), or it would leave a stale key.
+        verdicts = self._condition(records)
+        for index, verdict in enumerate(verdicts):
+            if verdict is UNAVAILABLE and records[index].op != "d":
+                verdicts[index] = self._condition.required([records[index]])[0]
+        records, verdicts = self.passing(records, verdicts)
+        return [record for record, verdict in zip(records, verdicts, strict=True) if verdict]
+
+
+class Map(Block):
+    def __init__(self, step: str, spec: jobs.Map, full_rows: bool) -> None:
+        super().__init__(step)
+        self._full_rows = full_rows
+        self._tree = compile_map(spec.expression, spec.language)
+        self._leaves = {path: Evaluator(leaf, spec.cache) for path, leaf in _leaves(self._tree, ())}
+
+    def inputs(self, wanted: set[Path]) -> set[Path]:
+        kept = set()
+        if self._full_rows:
+            kept = {path for path in wanted if path[:1] != ("after",)}
+            wanted = wanted | {path[1:] for path in wanted - kept}
+        used = (leaf for place, leaf in self._leaves.items() if any(overlaps(place, p) for p in wanted))
+        return kept.union(*(leaf.reads for leaf in used))
+
+    async def run(self, records: list[Record]) -> list[Record]:
+        results = self._build(self._tree, (), records)
+        if not isinstance(self._tree, dict):
+            results = [_as_row(result) for result in results]
+        records, rows = self.passing(records, results)
+        for record, row in zip(records, rows, strict=True):
+            if not self._full_rows:
+                record.data = row
+            elif "after" in row:
+                record.data |= row
+            else:
+                # Expressions that follow may use the new names bare or under `after`.
+                record.data = row | record.data | {"after": row}
+        return records
+
+    def _build(self, node: Any, place: Path, records: list[Record]) -> list[Any]:
+        if not isinstance(node, dict):
+            return self._leaves[place](records)
+        columns = [self._build(inner, (*place, name), records) for name, inner in node.items()]
+        rows: list[Any] = [dict(zip(node, values, strict=True)) for values in zip(*columns, strict=True)]
+        for column in columns:
+            if Failure in map(type, column):
+                rows = [
+                    value if type(value) is Failure else row for row, value in zip(rows, column, strict=True)
+                ]
+        return rows if node else [{} for _ in records]
+
+
+def _leaves(node: MapTree | Any, place: Path) -> Iterator[tuple[Path, Any]]:
+    if isinstance(node, dict):
+        for name, inner in node.items():
+            yield from _leaves(inner, (*place, name))
+    else:
+        yield place, node
+
+
+def _as_row(result: Any) -> Any:
+    if isinstance(result, dict):
+        return dict(result)
+    if result is UNAVAILABLE:
+        return Failure("the expression needs a value that the source did not send")
+    return result if isinstance(result, Failure) else Failure("the expression must give an object")

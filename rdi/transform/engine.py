@@ -1,0 +1,95 @@
+"""The transform stage: a batch of entries in, commands and outcomes out."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from rdi.errors import ConfigurationError
+from rdi.pipeline.model import Pipeline
+from rdi.transform import events
+from rdi.transform.batch import DUPLICATE, IGNORED, Batch, Fault, Prepared
+from rdi.transform.compiler import Compiler
+from rdi.transform.data_types import Merge
+from rdi.transform.events import Origin, Record
+from rdi.transform.lookup import Ask
+from rdi.transform.plan import Plan
+from rdi.transform.position import locate
+from rdi.transform.tables import identify
+from rdi.transform.values import UNAVAILABLE, RecordError
+
+
+class Engine:
+    """Keeps nothing of one batch for the next, so batches may be prepared in any order or process."""
+
+    def __init__(self, pipeline: Pipeline, merges: Mapping[str, Merge], ask: Ask) -> None:
+        self._sources = pipeline.config.sources
+        self._compiler = Compiler(pipeline, merges, ask)
+        self._plans: dict[tuple[Origin, str], Plan] = {}
+
+    async def prepare(self, batch: Batch, duplicates: Collection[int] = ()) -> Prepared:
+        prepared = Prepared(batch, [IGNORED] * len(batch.values))
+        records = _decode(batch, prepared)
+        if duplicates:
+            records = [record for record in records if record.entry not in duplicates]
+            for entry in duplicates:
+                prepared.outcomes[entry] = DUPLICATE
+        _pair_key_changes(records, batch)
+        for run in _runs(records):
+            try:
+                plan = self.plan(run[0].origin, batch.stream)
+            except ConfigurationError as error:
+                prepared.faults |= {record.entry: Fault("", "source", str(error)) for record in run}
+                continue
+            if run[0].op == "t":
+                await plan.truncate(run[0], prepared)
+            else:
+                await plan.apply(run, prepared)
+        return prepared
+
+    def plan(self, origin: Origin, stream: str) -> Plan:
+        if (origin, stream) not in self._plans:
+            self._plans[origin, stream] = self._compiler.plan(identify(origin, stream, self._sources))
+        return self._plans[origin, stream]
+
+
+def _decode(batch: Batch, prepared: Prepared) -> list[Record]:
+    records = []
+    decode = events.decode
+    for entry, (key, value) in enumerate(zip(batch.keys, batch.values, strict=True)):
+        try:
+            if record := decode(entry, key, value):
+                records.append(record)
+        except RecordError as error:
+            prepared.faults[entry] = Fault("", "decode", str(error))
+        except Exception as error:  # a schema or value of any shape can arrive here
+            prepared.faults[entry] = Fault("", "decode", f"malformed event: {error}")
+    return records
+
+
+def _runs(records: list[Record]) -> Iterator[list[Record]]:
+    """Stretches of one table's row changes; a truncate stands alone."""
+    start = 0
+    for index, record in enumerate(records):
+        first = records[start]
+        if index > start and (record.origin != first.origin or record.op == "t" or first.op == "t"):
+            yield records[start:index]
+            start = index
+    if records:
+        yield records[start:]
+
+
+def _pair_key_changes(records: list[Record], batch: Batch) -> None:
+    """A key change is a delete and a create at one position, and the create may lack large values."""
+
+    def position(record: Record) -> str:
+        change = locate(batch.values[record.entry])
+        return "-".join(map(str, change.position)) if change else "unknown"
+
+    for index in [index for index, record in enumerate(records) if record.has_gaps and record.op != "d"]:
+        record = records[index]
+        if record.op == "c" or record.before:
+            record.move_id = position(record)
+        previous = records[index - 1]
+        if index and (previous.op, record.op) == ("d", "c") and position(previous) == record.move_id:
+            previous.move_id = record.move_id
+    # The create may be the first entry of the next batch.
+    if records and records[-1].op == "d" and UNAVAILABLE in (records[-1].before or {}).values():
+        records[-1].move_id = position(records[-1])

@@ -1,0 +1,139 @@
+"""Decodes a stream entry, as Debezium writes it, into a record."""
+
+from typing import Any
+
+import msgspec
+
+from rdi.transform import gaps
+from rdi.transform.logical_types import converter_for, row_converter_for
+from rdi.transform.values import UNAVAILABLE, RecordError, Row
+
+MAX_EVENT_BYTES = 64 * 2**20
+# In `source.version`: our collectors send real old values or none, and repeat large ones on a key change.
+NATIVE_COLLECTOR = "openrdi"
+is_null = (b"default", b"", b"null").__contains__  # Debezium Server's Redis sink writes the first
+_UNSET: Any = None
+
+
+class Origin(msgspec.Struct, frozen=True, gc=False):
+    """The part of an event's `source` that is the same for a whole table."""
+
+    connector: str | None = None
+    version: str | None = None
+    name: str | None = None
+    db: str | None = None
+    schema: str | None = None
+    table: str | None = None
+
+
+class Record(msgspec.Struct, gc=False):
+    entry: int  # its place in the batch
+    op: str
+    origin: Origin
+    key: Row | None
+    before: Row | None
+    after: Row | None
+    has_gaps: bool = False  # holds UNAVAILABLE
+    key_only: bool = False  # a delete that tells nothing but its key
+    data: Row = _UNSET  # what expressions see
+    row: Row = _UNSET  # what outputs store
+    is_shadow: bool = False  # the old row of an event, run through the job to learn its old key
+    move_id: str | None = None  # shared by the delete and the create of one key change
+    failure: tuple[str, str] | None = None  # step and reason
+
+
+class Envelope(msgspec.Struct, gc=False):
+    op: str | None = None
+    before: Row | None = None
+    after: Row | None = None
+    source: Origin = Origin()
+    schema: msgspec.Raw = msgspec.Raw()
+    payload: "Envelope | None" = None
+
+
+class _WrappedKey(msgspec.Struct):
+    schema: msgspec.Raw
+    payload: Row | None
+
+
+_decode_envelope = msgspec.json.Decoder(Envelope).decode
+_decode_key = msgspec.json.Decoder(Row).decode
+_decode_wrapped_key = msgspec.json.Decoder(_WrappedKey).decode
+
+
+def decode(entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
+    """None for an entry that changes no row: a tombstone, heartbeat, message or schema change."""
+    if len(raw_value) > MAX_EVENT_BYTES:
+        raise RecordError(f"the event has {len(raw_value)} bytes; the limit is {MAX_EVENT_BYTES}")
+    if is_null(raw_value):
+        return None
+    outer = _decode_envelope(raw_value)
+    event = outer.payload or outer
+    op, before, after = event.op, event.before, event.after
+    if op not in ("r", "c", "u", "d", "t"):
+        if op == "m" or (op is None and _is_notice(raw_value)):
+            return None
+        raise RecordError("the event has no op" if op is None else f"unknown op {op[:20]!r}")
+    record = Record(entry, op, event.source, _key(raw_key), before, None if op == "d" else after)
+    if op in ("r", "c", "u") and after is None:
+        raise RecordError(f"an event with op {op!r} has no after")
+    if op != "r":
+        _mark_gaps(record)
+    if outer.schema and (convert := row_converter_for(bytes(outer.schema))):
+        for row in (record.before, record.after):
+            if row:
+                convert(row)
+    if op == "d":
+        _mark_key_only(record)
+    return record
+
+
+def envelope_of(raw_value: bytes) -> Envelope:
+    """As much as can be read of an event that may be malformed."""
+    try:
+        outer = _decode_envelope(raw_value)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        return Envelope()
+    return outer.payload or outer
+
+
+def _key(raw: bytes) -> Row | None:
+    if is_null(raw):
+        return None
+    key: Row = _decode_key(raw)
+    if "payload" in key and isinstance(key.get("schema", 0), dict | None):
+        wrapped = _decode_wrapped_key(raw)
+        convert = converter_for(bytes(wrapped.schema))
+        return convert(wrapped.payload) if convert and wrapped.payload else wrapped.payload
+    return key
+
+
+def _is_notice(raw_value: bytes) -> bool:
+    value: Any = msgspec.json.decode(raw_value)
+    value = value.get("payload", value)
+    if value is None:
+        return True
+    return value.keys() == {"ts_ms"} or "ddl" in value or value.get("status") in ("BEGIN", "END")
+
+
+def _mark_gaps(record: Record) -> None:
+    if (
+        record.before and record.origin.connector != "postgresql"
+    ):  # which sends old values whole or not at all
+        record.has_gaps = gaps.mark_placeholders(record.before, None)
+    if record.after and gaps.mark_placeholders(record.after, record.before):
+        record.has_gaps = True
+
+
+def _mark_key_only(record: Record) -> None:
+    key, before = record.key or {}, record.before or {}
+    made_up = (
+        record.origin.connector == "postgresql"
+        and record.origin.version != NATIVE_COLLECTOR
+        and gaps.is_key_only(before, key)
+    )
+    if key and (made_up or before.keys() <= key.keys()):
+        record.before = dict.fromkeys(before, UNAVAILABLE) | key
+        record.has_gaps = record.key_only = True
+    elif not before:
+        raise RecordError("the delete has neither a key nor a before")

@@ -1,0 +1,42 @@
+"""Finds the values in an event that are not the row's own: placeholders and made-up old values."""
+
+import base64
+import hashlib
+import re
+import uuid
+from typing import Any
+
+from rdi.transform.values import UNAVAILABLE, Row
+
+PLACEHOLDER = "__debezium_unavailable_value"
+_BYTES = PLACEHOLDER.encode()
+_BASE64 = base64.b64encode(_BYTES).decode()
+_UUID = str(uuid.UUID(bytes=hashlib.md5(_BYTES, usedforsecurity=False).digest(), version=3))
+# Debezium spells the placeholder in the column's own type: text, binary, hstore, or an array.
+_TEXT_FORMS = frozenset({PLACEHOLDER, _BASE64, f'{{"{PLACEHOLDER}":"{PLACEHOLDER}"}}'})
+_OTHER_FORMS = ([PLACEHOLDER], [_BASE64], [_UUID], list(_BYTES), {PLACEHOLDER: PLACEHOLDER})
+_ZERO_TEXT = re.compile(r"[0.:Z-]*|1970-01-01T00:00:00(\.0+)?Z|\{\}")
+
+
+def mark_placeholders(row: Row, before: Row | None) -> bool:
+    """Replaces each placeholder by the old value if that was sent, else by UNAVAILABLE."""
+    found = False
+    for name, value in row.items():
+        if (
+            value in _TEXT_FORMS
+            if type(value) is str
+            else type(value) in (list, dict) and value in _OTHER_FORMS
+        ):
+            old = before.get(name) if before else None
+            row[name] = UNAVAILABLE if old is None else old
+            found = found or row[name] is UNAVAILABLE
+    return found
+
+
+def is_key_only(before: Row, key: Row) -> bool:
+    """Under PostgreSQL's default replica identity, Debezium fills the other columns with zeros."""
+    return all(name in key or _is_zero(value) for name, value in before.items())
+
+
+def _is_zero(value: Any) -> bool:
+    return not value or (isinstance(value, str) and _ZERO_TEXT.fullmatch(value) is not None)

@@ -1,0 +1,67 @@
+"""Turns a Kafka Connect schema into a function that converts the values needing it."""
+
+import base64
+import decimal
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from rdi.transform.values import UNAVAILABLE, JsonText, Row
+
+Converter = Callable[[Any], Any]
+
+# PostgreSQL's numeric has the widest range of any source.
+_MAX_SCALE = 131_072
+_EXACT = decimal.Context(prec=decimal.MAX_PREC)
+
+
+@lru_cache(maxsize=2048)
+def converter_for(schema: bytes) -> Converter | None:
+    """None when every value passes unchanged, as temporals and binary data do."""
+    return _compile(msgspec.json.decode(schema) or {})
+
+
+@lru_cache(maxsize=2048)
+def row_converter_for(envelope_schema: bytes) -> Converter | None:
+    fields = (msgspec.json.decode(envelope_schema) or {}).get("fields", ())
+    return next((_compile(field) for field in fields if field.get("field") in ("before", "after")), None)
+
+
+def _compile(schema: Row) -> Converter | None:
+    match schema.get("name"), schema.get("type"):
+        case "org.apache.kafka.connect.data.Decimal", _:
+            scale = int(schema["parameters"]["scale"])
+            return lambda value: _decimal_text(value, scale)
+        case "io.debezium.data.VariableScaleDecimal", _:
+            return lambda value: _decimal_text(value["value"], value["scale"])
+        case "io.debezium.data.Json", _:
+            return JsonText
+        case _, "array" if item := _compile(schema["items"]):
+            return lambda values: [None if value is None else item(value) for value in values]
+        case _, "struct":
+            return _compile_struct(schema)
+    return None
+
+
+def _compile_struct(schema: Row) -> Converter | None:
+    fields = [(field["field"], convert) for field in schema["fields"] if (convert := _compile(field))]
+
+    def convert_struct(row: Row) -> Row:
+        for name, convert in fields:
+            value = row.get(name)
+            if value is not None and value is not UNAVAILABLE:
+                row[name] = convert(value)
+        return row
+
+    return convert_struct if fields else None
+
+
+def _decimal_text(value: str | float, scale: int) -> str:
+    if abs(scale) > _MAX_SCALE:
+        raise ValueError(f"a decimal's scale is {scale}, past the limit of {_MAX_SCALE}")
+    if not isinstance(value, str):  # the converter's decimal.format=NUMERIC
+        return format(decimal.Decimal(repr(value)), f".{max(scale, 0)}f")
+    unscaled = int.from_bytes(base64.b64decode(value, validate=True), signed=True)
+    return format(decimal.Decimal(unscaled).scaleb(-scale, _EXACT), "f")

@@ -1,0 +1,101 @@
+"""One redis.write of a job: turns transformed records into commands."""
+
+from typing import Any
+
+from rdi.pipeline import jobs
+from rdi.transform import scripts
+from rdi.transform.data_types import DataType, JsonChild, Stream
+from rdi.transform.evaluation import Evaluator
+from rdi.transform.events import Record
+from rdi.transform.expressions import Failure
+from rdi.transform.places import BOOKKEEPING_PREFIX, Place, Places
+from rdi.transform.values import UNAVAILABLE, UNAVAILABLE_REASON, RecordError, Row, has_gap
+
+# How long a deleted key's value waits, out of readers' sight, for the create of a key change.
+HOLD_SECONDS = 60
+_MAX_SECONDS = 10**15  # Redis refuses an expiry whose milliseconds overflow
+
+
+class Output:
+    def __init__(self, step: str, spec: jobs.Write, data_type: DataType, places: Places, owner: str) -> None:
+        self.step = step
+        self.spec = spec
+        self.data_type = data_type
+        self.places = places
+        self.appends = isinstance(data_type, Stream)
+        self._expire = Evaluator.of(spec.expire) if isinstance(spec.expire, jobs.Expr) else None
+        self._held_prefix = f"{BOOKKEEPING_PREFIX}held:{owner}:{step.split()[0]}:"
+
+    def commands(self, records: list[Record], old_rows: list[Record], deleted: set[int]) -> list[list[bytes]]:
+        """One list a record. The entries in `deleted` take their place from their old row."""
+        places = self.places(records)
+        lives = self._expire(records) if self._expire else [self.spec.expire or UNAVAILABLE] * len(records)
+        old_places = dict(zip([old.entry for old in old_rows], self.places(old_rows), strict=True))
+        simple = not old_places and self.spec.expire is None and self.spec.mapping is None
+        write = self.data_type.write
+        result = []
+        for record, place, life in zip(records, places, lives, strict=True):
+            try:
+                if simple and type(place) is tuple and record.op != "d" and not record.has_gaps:
+                    result.append(write(place[0], place[1], record.row, record))
+                elif record.entry in deleted:
+                    result.append(self._apply(record, old_places[record.entry], None, life))
+                else:
+                    result.append(self._apply(record, place, old_places.get(record.entry), life))
+            except (RecordError, ValueError, TypeError, OverflowError, RecursionError) as error:
+                record.failure = record.failure or (self.step, str(error))
+                result.append([])
+        return result
+
+    def _apply(
+        self, record: Record, place: Place | Failure, old: Place | Failure | None, life: Any
+    ) -> list[bytes]:
+        if isinstance(place, Failure):
+            raise RecordError(place.reason)
+        key, member = place
+        # An old row that has no place was never written.
+        left = old if isinstance(old, tuple) and old != place and not self.appends else None
+        if record.op == "d" and not self.appends:
+            return [self._remove(gone, record.move_id) for gone in (left, place) if gone]
+        row = self._mapped(record.row)
+        commands = []
+        if record.move_id and (left or record.op == "c") and not self.appends and has_gap(row):
+            commands = self._carry_over(record.move_id, left, key)
+        elif left:
+            commands = [self.data_type.delete(*left)]
+        commands += self.data_type.write(key, member, row, record)
+        return commands + self._expiry(key, life, record)
+
+    def _mapped(self, row: Row) -> Row:
+        if self.spec.mapping is None:
+            return row
+        return {alias: row[column] for column, alias in self.spec.mapping if column in row}
+
+    def _remove(self, place: Place, move_id: str | None) -> bytes:
+        if move_id and self.data_type.fills_key:
+            return scripts.HOLD.call((place[0], self._held_prefix + move_id), HOLD_SECONDS)
+        return self.data_type.delete(*place)
+
+    def _carry_over(self, move_id: str, left: Place | None, key: str) -> list[bytes]:
+        """Brings the values that the event lacks from the row's old key."""
+        if isinstance(self.data_type, JsonChild):
+            raise RecordError(f"moving the nested row {UNAVAILABLE_REASON}")
+        commands = [self._remove(left, move_id)] if left else []
+        if self.data_type.fills_key:
+            commands.append(scripts.RESTORE.call((key, self._held_prefix + move_id), HOLD_SECONDS))
+        return commands
+
+    def _expiry(self, key: str, life: Any, record: Record) -> list[bytes]:
+        if life is UNAVAILABLE or (life is None and record.after is None):
+            return []
+        if isinstance(life, Failure):
+            raise RecordError(f"expire: {life.reason}")
+        seconds = () if life is None else (_seconds(life),)
+        return [scripts.EXPIRE.call((key,), self.data_type.redis_type, *seconds)]
+
+
+def _seconds(life: Any) -> int:
+    try:
+        return max(0, min(int(float(life)), _MAX_SECONDS))
+    except (TypeError, ValueError, OverflowError):
+        raise RecordError("the expire expression's result is not a number of seconds") from None

@@ -1,0 +1,178 @@
+"""Runs one table's records through its job."""
+
+from rdi.transform.batch import FILTERED, Fault, KeyShape, Prepared, Sweep, Writes
+from rdi.transform.blocks import Block, Filter
+from rdi.transform.data_types import JsonChild
+from rdi.transform.events import Record
+from rdi.transform.expressions import Path
+from rdi.transform.output import Output
+from rdi.transform.tables import Table
+from rdi.transform.values import Row
+
+
+class Plan:
+    def __init__(
+        self, table: Table, job: str, full_rows: bool, blocks: list[Block], outputs: list[Output]
+    ) -> None:
+        self.table = table
+        self.job = job
+        self.outputs = outputs
+        self.default_key_connections = {
+            each.spec.connection for each in outputs if each.places.uses_default_key
+        }
+        self._full_rows = full_rows
+        self._blocks = blocks
+        reads = self._inputs({path for output in outputs for path in output.places.reads})
+        self._delete_needs_old_row = full_rows and any(path[:1] in ((), ("after",)) for path in reads)
+        # The columns that decide where a row lives; None when any may.
+        self.place_columns = self._columns(reads)
+        self._rewrites_opcode = full_rows and self._inputs({("opcode",)}) != {("opcode",)}
+
+    def _inputs(self, wanted: set[Path]) -> set[Path]:
+        for block in reversed(self._blocks):
+            wanted = block.inputs(wanted)
+        return wanted
+
+    def _columns(self, paths: set[Path]) -> set[str] | None:
+        if self._full_rows:
+            paths = {path[1:] for path in paths if path[:1] in ((), ("before",), ("after",))}
+        return None if () in paths else {path[0] for path in paths}
+
+    async def apply(self, records: list[Record], into: Prepared) -> None:
+        shadows = [self._shadow(record) for record in records if record.before and self._needs_shadow(record)]
+        shape = self.key_shape(next((record.key for record in records if record.key), None))
+        live = await self._transform(records)
+        old_rows = await self._transform(shadows) if shadows else []
+        deleted = self._settle_deletes(live, shadows, old_rows) if shadows else set()
+        columns = [output.commands(live, old_rows, deleted) for output in self.outputs]
+        for record in records:
+            if record.failure:
+                into.faults[record.entry] = Fault(self.job, *record.failure)
+            into.outcomes[record.entry] = FILTERED
+        for record in live:
+            into.outcomes[record.entry] = record.op
+        self._collect(live, columns, shape, into)
+
+    def _needs_shadow(self, record: Record) -> bool:
+        before, after = record.before or {}, record.after or {}
+        if record.op == "d":
+            return self._delete_needs_old_row
+        columns = before if self.place_columns is None else self.place_columns
+        return record.op == "u" and any(
+            name in before and before[name] != after.get(name) for name in columns
+        )
+
+    @staticmethod
+    def _shadow(record: Record) -> Record:
+        before = record.before or {}
+        return Record(
+            record.entry, record.op, record.origin, record.key, before, dict(before),
+            record.has_gaps, record.key_only, is_shadow=True,
+        )  # fmt: skip
+
+    async def _transform(self, records: list[Record]) -> list[Record]:
+        for record in records:
+            row = record.after if record.op != "d" or record.is_shadow else record.before
+            record.data = self._envelope(record) if self._full_rows else row or {}
+        for block in self._blocks:
+            records = await block.run(records)
+        if self._full_rows:
+            return [record for record in records if _unwrap(record)]
+        for record in records:
+            record.row = record.data
+        return records
+
+    def _envelope(self, record: Record) -> Row:
+        origin = record.origin
+        envelope = {
+            "key": record.key, "before": record.before, "after": record.after,
+            "opcode": record.op, "db": origin.db, "table": self.table.name,
+        }  # fmt: skip
+        if origin.schema is not None:
+            envelope["schema"] = origin.schema
+        return envelope
+
+    @staticmethod
+    def _settle_deletes(live: list[Record], shadows: list[Record], old_rows: list[Record]) -> set[int]:
+        """A delete shares the fate of its old row, which tells where it lives."""
+        shadowed = {shadow.entry for shadow in shadows}
+        deletes = {each.entry: each for each in live if each.after is None and each.entry in shadowed}
+        placed = {old.entry for old in old_rows}
+        for shadow in shadows:
+            if shadow.entry in deletes and shadow.failure:
+                deletes[shadow.entry].failure = shadow.failure
+        live[:] = [record for record in live if record.entry not in deletes or record.entry in placed]
+        return deletes.keys() & placed
+
+    def key_shape(self, key: Row | None) -> KeyShape | None:
+        if not key:
+            return None
+        numeric = tuple(type(value) is int for value in key.values())
+        return KeyShape(str(self.table), self.table.name, tuple(key), numeric)
+
+    def _collect(
+        self, live: list[Record], columns: list[list[list[bytes]]], shape: KeyShape | None, into: Prepared
+    ) -> None:
+        by_connection: dict[str, list[list[bytes]]] = {}
+        for output, column in zip(self.outputs, columns, strict=True):
+            for earlier, more in zip(by_connection.get(output.spec.connection, ()), column, strict=False):
+                earlier += more
+            by_connection.setdefault(output.spec.connection, column)
+        entries = [record.entry for record in live if not record.failure]
+        for connection, commands in by_connection.items():
+            if len(entries) < len(live):
+                commands = [each for each, record in zip(commands, live, strict=True) if not record.failure]
+            default_keys = shape if connection in self.default_key_connections else None
+            into.actions.append(Writes(connection, self.job, entries, commands, default_keys))
+
+    async def truncate(self, record: Record, into: Prepared) -> None:
+        if not await self._wants_truncate(record):
+            into.outcomes[record.entry] = FILTERED
+            return
+        into.outcomes[record.entry] = "t"
+        for output in self.outputs:
+            if output.appends:
+                continue
+            sweep = Sweep(
+                output.spec.connection, self.job, record.entry, str(self.table), self.table.name,
+                output.data_type.redis_type,
+            )  # fmt: skip
+            if self._rewrites_opcode or output.spec.key:
+                cause = (
+                    "the job rewrites deletes"
+                    if self._rewrites_opcode
+                    else "a custom key hides the table's keys"
+                )
+                reason = f"TRUNCATE was not applied: {cause}; remove them by hand"
+                into.faults[record.entry] = Fault(self.job, output.step, reason)
+                continue
+            if output.spec.nest and isinstance(output.data_type, JsonChild):
+                sweep.table, sweep.parent_key = output.spec.nest.parent.table, output.spec.nest.parent_key
+                sweep.path = output.data_type.json_path
+            into.actions.append(sweep)
+
+    async def _wants_truncate(self, record: Record) -> bool:
+        """A job that filters out deletes is an archive, which a truncate must not empty either."""
+        probes = [Record(0, op, record.origin, None, None, None) for op in ("t", "d")]
+        for probe in probes:
+            probe.data = self._envelope(probe)
+        filters = [block for block in self._blocks if isinstance(block, Filter)]
+        for block in filters:
+            if block.judges_metadata and len(await block.run(probes)) < len(probes):
+                return False
+        return True
+
+
+def _unwrap(record: Record) -> bool:
+    """Takes the final opcode and row from a full record's envelope."""
+    op, row = record.data.get("opcode", record.op), record.data.get("after")
+    if not isinstance(op, str | None) or not isinstance(row, dict | None):
+        record.failure = "transform", "the opcode must be text and after must be an object"
+    elif op not in ("r", "c", "u", "d"):
+        record.failure = "transform", f"the opcode must be r, c, u or d, not {op!r}"
+    else:
+        before = record.data.get("before")
+        old = before if isinstance(before, dict) else {}
+        record.row = old if row is None else old | row if op == "d" else row
+        record.op = op
+    return record.failure is None

@@ -1,0 +1,43 @@
+"""Lua scripts, kept as files beside the code that calls them."""
+
+import hashlib
+from pathlib import Path
+from typing import ClassVar
+
+from rdi.resp import pack_command
+
+JSON_TEXT = Path(__file__).with_name("lua") / "json_text.lua"
+
+
+class Script:
+    def __init__(self, *files: Path) -> None:
+        self.source = "\n".join(file.read_text(encoding="utf-8") for file in files)
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+    def inline(self, keys: list[str], *args: str | bytes | int) -> bytes:
+        """A call that carries the script, and so works on any connection."""
+        return pack_command(("EVAL", self.source, len(keys), *keys, *args))
+
+
+class TargetScript(Script):
+    """A script called once a record. A target loads them all before it is written to."""
+
+    loaded: ClassVar[list["TargetScript"]] = []
+
+    def __init__(self, *files: Path) -> None:
+        super().__init__(*files)
+        self.loaded.append(self)
+
+    def call(self, keys: tuple[str | bytes, ...], *args: str | bytes | int) -> bytes:
+        return pack_command(("EVALSHA", self.sha, len(keys), *keys, *args))
+
+
+def _script(name: str, *libraries: Path) -> TargetScript:
+    return TargetScript(*libraries, JSON_TEXT.with_name(f"{name}.lua"))
+
+
+EXPIRE = _script("expire")
+HOLD = _script("hold")
+RESTORE = _script("restore")
+REPLACE_KEEPING = _script("replace_keeping", JSON_TEXT)
+UNNEST = _script("unnest", JSON_TEXT)

@@ -1,0 +1,69 @@
+"""How a field's value is spelled in Redis, and the two values that JSON has no word for."""
+
+from typing import Any
+
+import msgspec
+
+Row = dict[str, Any]
+
+
+class RecordError(Exception):
+    """This record cannot be processed; others are not affected."""
+
+
+class JsonText(str):
+    """A JSON column: text to a job, a parsed value in a JSON document."""
+
+    __slots__ = ()
+
+
+class Unavailable:
+    """A value that the source did not send. Any attempt to spell it fails the record."""
+
+    def __str__(self) -> str:
+        raise RecordError(UNAVAILABLE_REASON)
+
+    __repr__ = __str__
+
+
+UNAVAILABLE = Unavailable()
+UNAVAILABLE_REASON = (
+    "needs a value that the source did not send; in PostgreSQL, run ALTER TABLE ... REPLICA IDENTITY FULL"
+)
+# Not JSON, so no value can be mistaken for it; lua/replace_keeping.lua looks for it.
+_KEEP_STORED = msgspec.Raw(b"?")
+
+
+def _encode_json_column(value: object) -> msgspec.Raw:
+    if isinstance(value, JsonText):
+        return msgspec.Raw(msgspec.json.format(value.encode(), indent=-1))
+    raise RecordError(f"{value!r} is not a JSON value")
+
+
+def _encode_or_keep(value: object) -> msgspec.Raw:
+    return _KEEP_STORED if value is UNAVAILABLE else _encode_json_column(value)
+
+
+to_json = msgspec.json.Encoder(enc_hook=_encode_json_column).encode
+to_json_with_gaps = msgspec.json.Encoder(enc_hook=_encode_or_keep).encode
+
+
+def to_text(value: object) -> str:
+    """A value as a hash field, a member or part of a key."""
+    if isinstance(value, bool):
+        return "1" if value else "0"
+    if isinstance(value, dict | list):
+        return to_json(value).decode()
+    return str(value)
+
+
+def has_gap(value: object) -> bool:
+    return value is UNAVAILABLE or (isinstance(value, dict) and any(map(has_gap, value.values())))
+
+
+def without_gaps(row: Row) -> Row:
+    return {
+        name: without_gaps(value) if isinstance(value, dict) else value
+        for name, value in row.items()
+        if value is not UNAVAILABLE
+    }
