@@ -18,23 +18,23 @@ _ROW = "row"
 # Python's parser takes 200 nested brackets; a level of the tree opens only a few.
 _MAX_INLINE_DEPTH = 20
 _OPERATORS = {"eq": "==", "ne": "!=", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
-_CLASSES = {"str": str, "int": int, "list": list}
+_CLASSES = {"string": str, "number": int, "array": list, "object": dict}
 
-# For arguments of exactly these classes (None is any), the source is the same as the call, and cannot raise.
+# For arguments of these types' classes (None is any), the source is the same as the call, and cannot raise.
 _SHORT_CUTS: dict[str, tuple[tuple[str | None, ...], str]] = {
-    "contains": (("str", "str"), "{1} in {0}"),
-    "ends_with": (("str", "str"), "{0}.endswith({1})"),
-    "in": ((None, "list"), "{0} in {1}"),
-    "left": (("str", "int"), "{0}[:{1}]"),
-    "length": (("str",), "len({0})"),
-    "lower": (("str",), "{0}.lower()"),
-    "mid": (("str", "int", "int"), "{0}[{1}:{1} + {2}]"),
-    "replace": (("str", "str", "str"), "({0}.replace({1}, {2}) if {1} else {0})"),
-    "right": (("str", "int"), "{0}[-{1}:]"),
-    "split": (("str",), "{0}.split(',')"),
-    "starts_with": (("str", "str"), "{0}.startswith({1})"),
-    "to_string": (("int",), "str({0})"),
-    "upper": (("str",), "{0}.upper()"),
+    "contains": (("string", "string"), "{1} in {0}"),
+    "ends_with": (("string", "string"), "{0}.endswith({1})"),
+    "in": ((None, "array"), "{0} in {1}"),
+    "left": (("string", "number"), "{0}[:{1}]"),
+    "length": (("string",), "len({0})"),
+    "lower": (("string",), "{0}.lower()"),
+    "mid": (("string", "number", "number"), "{0}[{1}:{1} + {2}]"),
+    "replace": (("string", "string", "string"), "({0}.replace({1}, {2}) if {1} else {0})"),
+    "right": (("string", "number"), "{0}[-{1}:]"),
+    "split": (("string",), "{0}.split(',')"),
+    "starts_with": (("string", "string"), "{0}.startswith({1})"),
+    "to_string": (("number",), "str({0})"),
+    "upper": (("string",), "{0}.upper()"),
 }
 # These give a new value, so they may see the one shared copy of a literal array or object.
 _READ_ONLY_FUNCTIONS = ("in", "contains")
@@ -170,21 +170,27 @@ class _Generator:
             parts = [self._bind(item, value) for item in arguments[0]["children"]]
             fields = "".join(f"{{{variable}}}" for variable, _ in parts)
             return _after([first_use for _, first_use in parts], f"f'{fields}'")
-        call = self._constant(FUNCTIONS[name].call)
-        classes, template = _SHORT_CUTS.get(name, ((), ""))
-        if not template or len(classes) != len(arguments):
-            return f"{call}({', '.join([self.emit(argument, value) for argument in arguments])})"
-        bound = [
-            self._bind(argument, value, read_only=name in _READ_ONLY_FUNCTIONS) for argument in arguments
-        ]
+        function = FUNCTIONS[name]
+        bound = [self._bind(node, value, read_only=name in _READ_ONLY_FUNCTIONS) for node in arguments]
         variables = [variable for variable, _ in bound]
-        guards = [
-            f"type({variable}) is {wanted}"
-            for variable, wanted in zip(variables, classes, strict=True)
-            if wanted and type(self.namespace.get(variable)) is not _CLASSES[wanted]
-        ]
-        choice = f"({template.format(*variables)} if {' and '.join(guards) or True} else {call}({', '.join(variables)}))"
+        listed = ", ".join(variables)
+        types, template = _SHORT_CUTS.get(name, ((), ""))
+        if template and len(types) == len(arguments):
+            usual = template.format(*variables)
+            accepted: list[tuple[str, ...]] = [(wanted,) if wanted else () for wanted in types]
+        else:
+            usual = f"{self._constant(function.call_unchecked)}({listed})"
+            accepted = [function.types_at(position) for position in range(len(arguments))]
+        guards = " and ".join(map(self._guard, variables, accepted)) or "True"
+        choice = f"({usual} if {guards} else {self._constant(function.call)}({listed}))"
         return _after([first_use for _, first_use in bound], choice)
+
+    def _guard(self, variable: str, types: tuple[str, ...]) -> str:
+        """A cheap test that is true only if the variable has one of these JMESPath types."""
+        classes = [_CLASSES[name] for name in types if name in _CLASSES]
+        if not types or (variable in self.namespace and type(self.namespace[variable]) in classes):
+            return "True"
+        return f"type({variable}) in {self._constant(frozenset(classes))}"
 
 
 def _after(bindings: list[str], source: str) -> str:

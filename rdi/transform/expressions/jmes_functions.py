@@ -19,7 +19,9 @@ from jmespath.functions import TYPES_MAP, Functions
 from jmespath.visitor import TreeInterpreter
 
 from rdi.transform.expressions.base import ExpressionError, json_type
-from rdi.transform.expressions.jmes_syntax import Node, parse
+from rdi.transform.expressions.jmes_syntax import parse
+
+MAX_XML_DEPTH = 200
 
 _ALGORITHMS = {
     name: getattr(hashlib, name)
@@ -62,6 +64,9 @@ class Function:
                 raise EvaluationError(
                     f"argument {position + 1} of {self.name}() must be {wanted}, not {_describe(argument)}"
                 )
+        return self.call_unchecked(*arguments)
+
+    def call_unchecked(self, *arguments: Any) -> Any:
         try:
             result = self.body(*arguments)
         except Exception as error:
@@ -159,7 +164,13 @@ def _filter_entries(entries: dict[str, Any], predicate: str) -> dict[str, Any]:
 def _xml_to_dict(text: str) -> Any:
     import xmltodict  # Few jobs need it, and it is slow to load.
 
-    return xmltodict.parse(str(text), disable_entities=True) if text else ""
+    return xmltodict.parse(str(text), disable_entities=True, postprocessor=_limit_depth) if text else ""
+
+
+def _limit_depth(path: list[Any], name: str, value: Any) -> tuple[str, Any]:
+    if len(path) > MAX_XML_DEPTH:
+        raise ValueError(f"the XML is nested more than {MAX_XML_DEPTH} levels deep")
+    return name, value
 
 
 def _define(name: str, body: Callable[..., Any], *parameters: str, optional: int = 0) -> Function:
@@ -227,4 +238,4 @@ def compare(operator: str, left: Any, right: Any) -> Any:
     return TreeInterpreter.COMPARATOR_FUNC[operator](left, right)
 
 
-interpret: Callable[[Node, Any], Any] = _Interpreter().visit
+interpret: Callable[[Any, Any], Any] = _Interpreter().visit

@@ -6,7 +6,6 @@ from typing import Any
 
 from rdi.transform.expressions.base import (
     Expression,
-    ExpressionError,
     Failure,
     Path,
     Row,
@@ -22,24 +21,12 @@ _MAX_GROWTH = 16
 _SHORT_TEXT = 256
 _RECORD_FAULTS = (sqlite3.Error, OverflowError, UnicodeError, MemoryError)
 _ALWAYS_JSON = frozenset({str, int, type(None)})
-_ADVICE = {
-    "misuse of": "an expression sees one record, so it cannot use an aggregate or window function",
-    "not authorized": "an expression cannot use tables, recursion or extensions",
-    "access to": "an expression cannot use tables",
-    "Incorrect number of bindings": "an expression cannot have parameters such as ? or :name",
-    "row value misused": "an expression gives one value",
-}
 
 
 def compile_sql(text: str) -> Expression:
     check_text(text)
     sandbox = Sandbox()
     source = SqlText(text, sandbox)
-    # In WHERE, SQLite itself refuses whatever would combine records.
-    condition = source.replacing(dict.fromkeys(source.fields, "rdi_record.column1"))
-    if objection := sandbox.objection(f"SELECT 1 FROM (VALUES (1), (2)) AS rdi_record WHERE ({condition})"):
-        advice = "".join(f"; {advice}" for start, advice in _ADVICE.items() if objection.startswith(start))
-        raise ExpressionError(f"invalid SQL: {objection.rstrip('.')}{advice}")
     return SqlField(text, source.fields[0].path) if source.is_field else SqlExpression(text, source, sandbox)
 
 

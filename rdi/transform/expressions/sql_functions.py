@@ -16,6 +16,8 @@ def _converter() -> sqlite3.Connection:
 def _text(value: Any) -> str:
     if isinstance(value, str | int):
         return str(value)
+    if isinstance(value, float) and 1e-4 <= abs(value) < 1e14 and len(text := repr(value)) <= 15:
+        return text  # With few digits and no exponent, the two agree.
     return str(_converter().execute("SELECT CAST(? AS TEXT)", (value,)).fetchone()[0])
 
 

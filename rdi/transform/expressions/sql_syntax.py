@@ -25,6 +25,12 @@ _VOLATILE_WORDS = {"current_date", "current_time", "current_timestamp"}
 # The date functions, and how many arguments each has when its time is left out and so means now.
 _ARGUMENTS_BEFORE_TIME = {"date": 0, "time": 0, "datetime": 0, "julianday": 0, "unixepoch": 0, "strftime": 1}
 _NOW = {"'now'", "'subsec'", "'subsecond'"}
+_ADVICE = {
+    "misuse of": "an expression sees one record, so it cannot use an aggregate or window function",
+    "not authorized": "an expression cannot use tables or extensions",
+    "access to": "an expression cannot use tables",
+    "Incorrect number of bindings": "an expression cannot have parameters such as ? or :name",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +64,11 @@ class SqlText:
         tokens = [text[start:end] for start, end in self._spans]
         self._words = [token.lower() for token in tokens]
         self._names = self._find_names(tokens)
+        self._refuse_nested_queries()
         self.fields = self._find_fields()
+        # In WHERE, SQLite itself refuses whatever would combine records.
+        condition = self.replacing(dict.fromkeys(self.fields, "rdi_record.column1"))
+        _refuse(sandbox.objection(f"SELECT 1 FROM (VALUES (1), (2)) AS rdi_record WHERE ({condition})"))
         self.has_subquery = "select" in self._words or "values" in self._words
         self.is_field = len(self.fields) == 1 and len(tokens) == 2 * len(self.fields[0].parts) - 1
 
@@ -113,6 +123,19 @@ class SqlText:
             raise ExpressionError(f"the expression has more than {MAX_NAMES} names and keywords")
         return names
 
+    def _refuse_nested_queries(self) -> None:
+        """A query could read another's columns by names that cannot be told from the record's fields."""
+        in_query = [False]
+        for word in self._words:
+            if word == "(":
+                in_query.append(False)
+            elif word == ")" and len(in_query) > 1:
+                in_query.pop()
+            elif word in ("select", "values", "with"):
+                if any(in_query[:-1]):
+                    raise ExpressionError("invalid SQL: a subquery cannot hold another, nor use WITH")
+                in_query[-1] = True
+
     def _find_fields(self) -> list[Name]:
         # Text that parses both in parentheses and in CASE is one expression: it can close neither.
         text = self.replacing({})
@@ -123,6 +146,7 @@ class SqlText:
                     "and put a field that is named like a keyword in backticks"
                 )
         operands = [name for name in self._names if not _is_syntax_error(self._objection_without([name]))]
+        _refuse(self._objection_without(operands))
         # With the other operands out of the way, a field is what SQLite cannot resolve.
         return [
             name
@@ -132,6 +156,12 @@ class SqlText:
 
     def _objection_without(self, names: list[Name]) -> str:
         return self._sandbox.objection(f"SELECT ({self.replacing(dict.fromkeys(names, _PROBE))})")
+
+
+def _refuse(objection: str) -> None:
+    if objection:
+        advice = "".join(f"; {advice}" for start, advice in _ADVICE.items() if objection.startswith(start))
+        raise ExpressionError(f"invalid SQL: {objection.rstrip('.')}{advice}")
 
 
 def _token_spans(text: str) -> list[tuple[int, int]]:
