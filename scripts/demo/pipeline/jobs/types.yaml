@@ -5,6 +5,7 @@ output:
   - uses: redis.write
     with:
       mapping:
+        - id
         - c_bigint: bigint
         - c_num_scale: decimal
         - c_bool: boolean
