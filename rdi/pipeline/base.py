@@ -30,7 +30,7 @@ class Stray:
     beside_with: bool = False
 
 
-def mistake(message: str, fix: str = "") -> PydanticCustomError:
+def mistake(message: str, fix: str) -> PydanticCustomError:
     """An error for a validator to raise. Neither text may quote the value, which may be a secret."""
     return PydanticCustomError("mistake", "{message}", {"message": message, "fix": fix})
 
@@ -42,7 +42,7 @@ def as_text(value: Any) -> Any:
 
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
-        raise mistake("must be a whole number, not true or false")
+        raise mistake("must be a whole number, not true or false", "write a number, or remove it")
     return value
 
 

@@ -57,13 +57,14 @@ class CrossChecks:
                     yield from self._data_type_options(job.at("output", index), write)
 
     def _config(self) -> Iterator[Problem]:
-        for name in self.sources or []:
+        # RDI reserved `source` when it added several sources; its own guides call a lone source that.
+        for name in self.sources if self.sources and self.sources != ["source"] else []:
             try:
                 check_source_name(name)
             except ConfigurationError as error:
                 fix = "rename it, here and in each job's `server_name`"
                 yield self.draft.problem(("sources", name), f"has a wrong name: {error}", fix)
-        if self.sources == [] and self.targets == []:
+        if self.sources == [] and self.targets == [] and not self.jobs:
             return  # an empty pipeline, as `deploy --empty` makes
         if self.sources == []:
             yield self.draft.problem((), "has no `sources`", "add the database to read from")
@@ -164,7 +165,7 @@ class CrossChecks:
             yield self.draft.problem(
                 (*place, "nest", "parent"),
                 f"has no document to nest into: {parent_file} writes no JSON under the table's default key",
-                "give that job an output with `data_type: json`, the same `connection`, and no `key` or `nest`",
+                "give that job a JSON output with the same `connection`, and no `key` or `nest`",
             )
 
     def _parent_jobs(self, nest: Nest) -> list[JobParts]:

@@ -89,7 +89,7 @@ class ProcessorsAdvanced(Model):
     target: FlinkTarget = FlinkTarget()
     dlq: FlinkDlq = FlinkDlq()
     processor: FlinkProcessor = FlinkProcessor()
-    flink: Settings = {}
+    flink: Settings = Field(default_factory=dict)
     resources: FlinkResources = FlinkResources()
 
 
@@ -185,12 +185,12 @@ class Metadata(Model):
     name: DisplayName | None = None
     description: Annotated[Text, Field(max_length=500)] | None = None
     revision: Natural | None = None
-    tags: Annotated[list[Tag], AfterValidator(_unique)] = []
+    tags: Annotated[list[Tag], AfterValidator(_unique)] = Field(default_factory=list)
 
 
 class Config(Model):
-    sources: dict[str, Source] = {}
-    targets: dict[str, Target] = {}
+    sources: dict[str, Source] = Field(default_factory=dict)
+    targets: dict[str, Target] = Field(default_factory=dict)
     processors: Processors = Processors()
-    secret_providers: dict[str, SecretProvider] = Field(default={}, alias="secret-providers")
+    secret_providers: dict[str, SecretProvider] = Field(default_factory=dict, alias="secret-providers")
     metadata: Metadata = Metadata()

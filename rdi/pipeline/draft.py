@@ -52,7 +52,7 @@ class Draft:
     def find(self, place: Place) -> tuple[Place, Any]:
         """Where a place in the model was written, and the value there.
 
-        The model has no `with`, and has steps that files lack (a union's tag, a list of one), which are skipped.
+        The model has no `with`. Steps that only the model has (a union's tag, a list of one) are skipped.
         """
         found: Place = ()
         value: Any = self.content
@@ -163,7 +163,7 @@ def _job_paths(folders: list[Path], problems: list[Problem]) -> list[Path]:
             elif (
                 entry.is_dir() and not entry.name.startswith(".") and any(map(_is_job_file, entry.iterdir()))
             ):
-                fix = f"move them up into {folder.name}/, or start the folder's name with a dot to set them aside"
+                fix = f"move them up into {folder.name}/, or start the folder's name with a dot"
                 problems.append(Problem(name, None, "holds job files, but subfolders are not read", fix))
     if len(paths) > MAX_JOBS:
         raise InvalidPipeline([Problem(folders[0].name, None, _TOO_MANY_JOBS, "split the pipeline")])

@@ -1,6 +1,6 @@
 """A job file. Blocks are normalised: `with` is flattened away, and one field is a list of one."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -11,14 +11,16 @@ from pydantic import (
     PrivateAttr,
     Tag,
     ValidationInfo,
+    WithJsonSchema,
     field_validator,
 )
 
 from rdi.pipeline.base import Language as Language
-from rdi.pipeline.base import Model, Name, Positive, Reading, Stray, as_text, mistake
+from rdi.pipeline.base import Model, Name, Positive, Reading, as_text, mistake
 from rdi.pipeline.paths import is_nest_path, split_nest_path
 from rdi.pipeline.paths import split_path as split_path
 from rdi.pipeline.selectors import JobSource as JobSource
+from rdi.pipeline.steps import Step
 
 DataType = Literal["hash", "json", "set", "sorted_set", "stream", "string"]
 
@@ -52,7 +54,7 @@ def _map_members(expression: Any) -> Any:
 
 def _map_expression(expression: Any, info: ValidationInfo) -> Any:
     if not (expression and isinstance(expression, str | dict)):
-        raise mistake("must be text, or a mapping of field names to expressions")
+        raise mistake("must be text or a mapping", "write one `name: expression` line for each field")
     return _checked(_map_members(expression), info, is_map=True)
 
 
@@ -74,7 +76,9 @@ def _mapping_entry(entry: Any) -> Any:
 
 Expression = Annotated[Name, BeforeValidator(_quoted), AfterValidator(_checked)]
 FieldPath = Annotated[Name, AfterValidator(_field_path)]
-MappingEntry = Annotated[tuple[Name, Name], BeforeValidator(_mapping_entry)]
+MappingEntry = Annotated[
+    tuple[Name, Name], BeforeValidator(_mapping_entry), WithJsonSchema({"type": ["string", "object"]})
+]
 
 
 class Cache(Model):
@@ -89,34 +93,11 @@ class Expr(Model):
     cache: Cache | None = None
 
 
-class _Step(Model):
-    """A list item that users write as `uses` and `with`."""
-
-    # Whether `with` may hold the parameters of one field in place of a `fields` list.
-    has_single_form: ClassVar[bool] = False
-
-    @classmethod
-    def normalise(cls, data: dict[str, Any], from_user: bool) -> dict[str, Any]:
-        if not from_user and "with" not in data:
-            return data
-        if "uses" not in data:
-            raise mistake("has no `uses`", f"add `uses: {cls.model_fields['uses'].default}`")
-        parameters = {} if data.get("with") is None else data["with"]
-        if not isinstance(parameters, dict):
-            raise mistake("has a `with` that is not a mapping", "write `name: value` lines, without dashes")
-        parameters = parameters | {
-            key: Stray(beside_with=True) for key in data if key not in ("uses", "with")
-        }
-        if cls.has_single_form and "fields" not in parameters:
-            parameters = {"fields": [parameters]}
-        return {**parameters, "uses": data["uses"]}
-
-
 class AddedField(Expr):
     field: FieldPath
 
 
-class AddField(_Step):
+class AddField(Step):
     has_single_form = True
 
     uses: Literal["add_field"] = "add_field"
@@ -133,11 +114,16 @@ def _removed_path(entry: Any, info: ValidationInfo) -> Any:
     )
 
 
-class RemoveField(_Step):
+_RemovedPath = Annotated[
+    FieldPath, BeforeValidator(_removed_path), WithJsonSchema(_RemovedField.model_json_schema())
+]
+
+
+class RemoveField(Step):
     has_single_form = True
 
     uses: Literal["remove_field"] = "remove_field"
-    fields: list[Annotated[FieldPath, BeforeValidator(_removed_path)]] = Field(min_length=1)
+    fields: list[_RemovedPath] = Field(min_length=1)
 
 
 class Rename(Model):
@@ -145,21 +131,23 @@ class Rename(Model):
     to_field: FieldPath
 
 
-class RenameField(_Step):
+class RenameField(Step):
     has_single_form = True
 
     uses: Literal["rename_field"] = "rename_field"
     fields: list[Rename] = Field(min_length=1)
 
 
-class Filter(_Step, Expr):
+class Filter(Step, Expr):
     uses: Literal["filter"] = "filter"
 
 
-class Map(_Step):
+class Map(Step):
     uses: Literal["map"] = "map"
     language: Language
-    expression: Annotated[str | dict[str, Any], PlainValidator(_map_expression)]
+    expression: Annotated[
+        str | dict[str, Any], PlainValidator(_map_expression), WithJsonSchema({"type": ["string", "object"]})
+    ]
     cache: Cache | None = None
 
 
@@ -168,7 +156,7 @@ class LookupBatch(Model):
     timeout_ms: Positive = 100
 
 
-class Lookup(_Step):
+class Lookup(Step):
     uses: Literal["redis.lookup"] = "redis.lookup"
     connection: Name
     cmd: Name
@@ -227,7 +215,7 @@ Expire = Annotated[
 ]
 
 
-class Write(_Step):
+class Write(Step):
     uses: Literal["redis.write"] = "redis.write"
     connection: Name = "target"
     data_type: DataType | None = None
@@ -242,8 +230,8 @@ class Write(_Step):
 class Job(Model):
     name: Name | None = None
     source: JobSource
-    transform: list[Block] = []
-    output: list[Write] = [Write()]
+    transform: list[Block] = Field(default_factory=list)
+    output: list[Write] = Field(default_factory=lambda: [Write()])
     _file: str = PrivateAttr(default="job")
 
     def model_post_init(self, context: Any) -> None:

@@ -84,7 +84,7 @@ def _parts(draft: Draft, index: int, data: Any, unresolved: Mapping[Place, Any])
     job = data if isinstance(data, dict) else {}
     sections = {"transform": job.get("transform"), "output": job.get("output") or [{"uses": "redis.write"}]}
     output = sections["output"]
-    writes = [_if_valid(Write, item) for item in output] if isinstance(output, list) else [None]
+    writes = [_if_valid(Write, item) for item in (output if isinstance(output, list) else [None])]
 
     connections: dict[Place, str] = {
         ("jobs", index, "output", position, "connection"): write.connection

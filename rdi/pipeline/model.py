@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pydantic import Field
+
 from rdi.errors import ConfigurationError
 from rdi.pipeline.base import Model
 from rdi.pipeline.config import Config
@@ -10,7 +12,7 @@ from rdi.pipeline.jobs import Job
 
 class Pipeline(Model):
     config: Config
-    jobs: list[Job] = []
+    jobs: list[Job] = Field(default_factory=list)
 
     def job_for(
         self, server_names: Sequence[str], db: str | None, schema: str | None, table: str

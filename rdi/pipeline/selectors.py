@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from rdi.pipeline.base import Model, Name, mistake
 
@@ -30,7 +30,10 @@ def _as_list(value: Any) -> Any:
 
 
 Selector = Annotated[
-    list[Annotated[Name, AfterValidator(_compiles)]], Field(min_length=1), BeforeValidator(_as_list)
+    list[Annotated[Name, AfterValidator(_compiles)]],
+    Field(min_length=1),
+    BeforeValidator(_as_list),
+    WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
 ]
 
 

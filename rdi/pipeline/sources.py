@@ -117,10 +117,10 @@ class Riotx(Model):
 
 
 class SourceAdvanced(Model):
-    source: Annotated[Settings, AfterValidator(_not_topic_prefix)] = Field(default={}, repr=False)
-    sink: Settings = Field(default={}, repr=False)
-    quarkus: Settings = Field(default={}, repr=False)
-    flink: Settings = Field(default={}, repr=False)
+    source: Annotated[Settings, AfterValidator(_not_topic_prefix)] = Field(default_factory=dict, repr=False)
+    sink: Settings = Field(default_factory=dict, repr=False)
+    quarkus: Settings = Field(default_factory=dict, repr=False)
+    flink: Settings = Field(default_factory=dict, repr=False)
     resources: CollectorResources = CollectorResources()
     riotx: Riotx = Riotx()
     java_options: Text | None = Field(default=None, repr=False)
@@ -132,9 +132,9 @@ class Source(Model):
     active: bool = True
     logging: Logging = Logging()
     connection: SourceConnection | None = Field(default=None, validate_default=True)
-    databases: list[Name] = []
-    schemas: list[Name] = []
-    tables: dict[str, Annotated[Table, BeforeValidator(_empty_section)]] = {}
+    databases: list[Name] = Field(default_factory=list)
+    schemas: list[Name] = Field(default_factory=list)
+    tables: dict[str, Annotated[Table, BeforeValidator(_empty_section)]] = Field(default_factory=dict)
     advanced: SourceAdvanced = SourceAdvanced()
 
     @field_validator("connection")
@@ -142,6 +142,7 @@ class Source(Model):
     def _needed_to_collect(cls, connection: Any, info: ValidationInfo) -> Any:
         if connection is None and info.data.get("type", "external") != "external":
             raise mistake(
-                "is missing", "add it, or set `type: external` if something else writes the change events"
+                "has no `connection`",
+                "add it, or set `type: external` if something else writes the change events",
             )
         return connection

@@ -24,6 +24,7 @@ _NULLS = {"", "~", "null", "Null", "NULL"}
 # Only what prints back exactly as it was typed. The models convert other text where they need a number.
 _JSON_SCALAR = re.compile(r"true|false|0|-?[1-9][0-9]{0,14}|-?(0|[1-9][0-9]{0,6})\.(0|[0-9]{0,3}[1-9])")
 _TEXT_TAG = "tag:yaml.org,2002:str"
+_TOO_DEEP = (f"is nested deeper than the limit of {MAX_DEPTH} levels", "flatten it")
 _QUOTE_IT = "put the whole value in quotes, or on the next line after `|-`"
 
 
@@ -74,8 +75,12 @@ def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes, name: str) -> P
     mark = error.context_mark if left_open else error.problem_mark
     index = mark.line if mark else 0
     line = b"".join(content.splitlines()[index : index + 1])
+    if "nesting depth" in str(error.problem):  # the parser looks ahead, and may meet its own limit first
+        return Problem(name, index + 1, *_TOO_DEEP)
     if re.match(rb" *\t", line):
         return Problem(name, index + 1, "is indented with a tab", "YAML allows only spaces there")
+    if "\N{NO-BREAK SPACE}".encode() in line:
+        return Problem(name, index + 1, "holds a no-break space", "retype the spaces on this line")
     if re.search(rb"\bexpression:\s*\S|\$\{|password:\s*\S", line):
         fix = _QUOTE_IT
     else:
@@ -160,7 +165,7 @@ class _Builder:
         self._values += values
         self._characters += characters
         if depth > MAX_DEPTH:
-            raise _Unreadable(line, f"is nested deeper than the limit of {MAX_DEPTH} levels", "flatten it")
+            raise _Unreadable(line, *_TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_EXPANDED_TEXT:
             message = f"is past the limit of {MAX_VALUES:,} values or 4 MiB of text, with aliases expanded"
             raise _Unreadable(line, message, "use fewer aliases inside aliases")
