@@ -13,7 +13,7 @@ async def _run_until_signalled(deployment: Deployment) -> None:
     processor = Processor(deployment)
 
     async def stop_on_signal() -> None:
-        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        with anyio.open_signal_receiver(signal.SIGTERM) as signals:
             async for _ in signals:
                 processor.stop()
 

@@ -37,7 +37,7 @@ class Processor:
                 try:
                     await self._serve_one_term()
                 except* OwnershipLost:
-                    log.warning("lost the pipeline to another processor, or the RDI database lost the lease")
+                    log.warning("lost the pipeline to another processor, or lost touch with the RDI database")
 
     async def _serve_one_term(self) -> None:
         async with contextlib.AsyncExitStack() as cleanup:

@@ -3,12 +3,12 @@
 import asyncio
 import multiprocessing
 import os
-import signal
 from collections.abc import Awaitable, Collection
 from concurrent.futures import ProcessPoolExecutor
 
 from classic.dedup import Dedup
 from classic.merge import lua_merge
+from rdi.pipeline.jobs import Lookup
 from rdi.process import die_with_parent
 from rdi.store.stages import Deployment, Stages
 from rdi.transform.batch import Batch, Prepared
@@ -36,10 +36,14 @@ class Transformer:
         self._dedup = Dedup(settings.dedup_max_size) if settings.dedup else None
         self._pool = None
         self.processes = min(settings.initial_sync_processes, spare_cores())
+        # Lookups stay here, where an outage shows in the status and a stop can end the wait.
+        blocks = (block for job in stages.deployment.pipeline.jobs for block in job.transform)
+        if any(isinstance(block, Lookup) for block in blocks):
+            self.processes = 1
         if self.processes > 1:  # they start with the first snapshot batch
             context = multiprocessing.get_context("spawn")
             self._pool = ProcessPoolExecutor(
-                self.processes, context, _start, (stages.deployment, lua_targets)
+                self.processes, context, _start, (os.getpid(), stages.deployment, lua_targets)
             )
 
     async def begin(self, batch: Batch) -> Awaitable[Prepared]:
@@ -63,10 +67,11 @@ class Transformer:
 _in_process: tuple[asyncio.Runner, Engine]
 
 
-def _start(deployment: Deployment, lua_targets: Collection[str]) -> None:
+def _start(parent: int, deployment: Deployment, lua_targets: Collection[str]) -> None:
     global _in_process
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     die_with_parent()
+    if os.getppid() != parent:
+        os._exit(1)
     _in_process = asyncio.Runner(), _engine(Stages(deployment), lua_targets)
 
 

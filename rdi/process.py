@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rdi import logs
@@ -25,7 +26,11 @@ def die_with_parent(ending: int = signal.SIGKILL) -> None:
 
 def start_child(module: str, order: object) -> "subprocess.Popen[bytes]":
     """The order goes through a pipe, as it holds secrets."""
-    child = subprocess.Popen([sys.executable, "-P", "-m", module], stdin=subprocess.PIPE)
+    # Ctrl-C is the parent's to handle: it would end a child that is still starting with a traceback.
+    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    child = subprocess.Popen(
+        [sys.executable, "-P", "-m", module], stdin=subprocess.PIPE, preexec_fn=ignore_ctrl_c
+    )
     assert child.stdin
     with child.stdin:
         pickle.dump((os.getpid(), logging.getLogger().level, order), child.stdin)
@@ -41,6 +46,7 @@ def child_main(work: Callable[[Any], object]) -> None:
     # A batch allocates many objects and frees them all, so frequent collections would find nothing.
     gc.freeze()
     gc.set_threshold(100_000)
+    status = 0
     try:
         work(order)
     except* RdiError as group:
@@ -48,4 +54,5 @@ def child_main(work: Callable[[Any], object]) -> None:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         log.error("%s", error)
-        sys.exit(getattr(error, "exit_status", 1))
+        status = getattr(error, "exit_status", 1)
+    sys.exit(status)  # inside except*, Python before 3.11.4 would wrap it in a group

@@ -63,7 +63,7 @@ def _if_reachable(ask: Callable[[], Result], complain: Callable[..., None]) -> R
     try:
         return ask()
     except redis.RedisError as error:
-        complain("the RDI database: %s", error)
+        complain("the RDI database: %s", connect.without_arguments(error))
         return None
 
 

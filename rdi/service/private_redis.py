@@ -3,11 +3,13 @@
 import contextlib
 import fcntl
 import logging
+import os
 import secrets
 import shutil
 import signal
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -49,10 +51,33 @@ def private_redis(state: StateFolder) -> Iterator[str]:
         try:
             _wait_until_ready(server, url, folder / "redis.log")
             log.info("started the RDI database; its URL is in %s", state.path / "rdi-url")
-            yield url
+            with _stopping_if_it_ends(server):
+                yield url
+            if server.poll() is not None:
+                raise RdiError(f"the RDI database ended unexpectedly; see {folder / 'redis.log'}")
         finally:
             server.terminate()
             server.wait()
+
+
+@contextlib.contextmanager
+def _stopping_if_it_ends(server: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """Nothing would start the server again, so the processor would wait for it for ever."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            if server.poll() is not None:
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
 
 
 def _free_port() -> int:
@@ -71,7 +96,7 @@ def _configuration(url: str) -> str:
 def _wait_until_ready(server: "subprocess.Popen[bytes]", url: str, log_file: Path) -> None:
     with connect.client(connect.parse_url(url)) as client:
         while server.poll() is None:
-            with contextlib.suppress(redis.ConnectionError):  # LOADING is one too
+            with contextlib.suppress(redis.RedisError):
                 client.ping()
                 return
             time.sleep(0.02)

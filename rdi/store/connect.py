@@ -1,5 +1,6 @@
 """From a URL or a target's settings to a Redis connection."""
 
+import os.path
 import ssl
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -45,6 +46,11 @@ def parse_url(url: str) -> RedisConnection:
         ) from None
 
 
+def without_arguments(error: object) -> str:
+    """Redis repeats the arguments of a command it does not know, and they may be a password or a row."""
+    return str(error).partition(", with args beginning")[0]
+
+
 def _reveal(secret: SecretStr | None) -> str | None:
     return (secret.get_secret_value() or None) if secret else None
 
@@ -58,7 +64,13 @@ def tls_context(server: RedisConnection) -> ssl.SSLContext | None:
             # With no password at all, OpenSSL would ask for one on the terminal.
             context.load_cert_chain(server.cert, server.key, _reveal(server.key_password) or "")
     except OSError as error:
-        files = ", ".join(file for file in (server.cacert, server.cert, server.key) if file)
+        # A value that names no file may be the key itself.
+        given = {"cacert": server.cacert, "cert": server.cert, "key": server.key}
+        files = ", ".join(
+            f"{name}: {file if os.path.exists(file) else 'no such file'}"  # noqa: PTH110
+            for name, file in given.items()
+            if file
+        )
         raise ConfigurationError(
             f"cannot load the TLS files of {server.host}:{server.port} ({files}): {error}; "
             "check the paths, that they are PEM, and key_password"

@@ -25,6 +25,8 @@ STANDBY_SECONDS = 0.1
 
 
 class OwnershipLost(RdiError):
+    """This term is over. Acquire the lease again, and start from what the streams hold."""
+
     def __init__(self) -> None:
         super().__init__("this processor no longer owns the pipeline")
 

@@ -55,7 +55,7 @@ class Ledger:
         )  # fmt: skip
 
     async def acknowledge(self, receipts: list[bytes]) -> None:
-        """At most one receipt a stream: a later one would trim the entries of an earlier one that failed."""
+        """In the order of the reads, and at most one receipt a stream."""
         for reply in await self._retry(self._link, lambda: self._link.send(*receipts)):
             owned(reply)
 

@@ -65,8 +65,7 @@ class Link:
             try:
                 return await self._exchange(payload, expected, blocks_for + connect.SILENCE_SECONDS)
             except (OSError, redis.RedisError, hiredis.ProtocolError) as error:
-                self.close()
-                raise Outage(str(error) or "no reply in time") from None
+                raise self.outage(str(error) or "no reply in time") from None
             except BaseException:
                 self.close()  # the replies still on their way would answer the next request
                 raise
@@ -114,7 +113,7 @@ class Link:
     def outage(self, error: object) -> Outage:
         """Also reconnects: after a failover the host's name leads to another server."""
         self.close()
-        return Outage(str(error).partition(", with args beginning")[0])
+        return Outage(connect.without_arguments(error))
 
     def close(self) -> None:
         if self._parser is not None:

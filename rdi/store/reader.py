@@ -8,7 +8,7 @@ import anyio
 from rdi.pipeline.config import Processors
 from rdi.store import scripts
 from rdi.store.keys import GROUP
-from rdi.store.lease import Ownership, owned
+from rdi.store.lease import Ownership, OwnershipLost, owned
 from rdi.store.link import Link, Outage
 from rdi.store.retry import Retrier
 from rdi.transform.batch import Batch
@@ -28,11 +28,16 @@ class Reader:
         self._discovered_at = float("-inf")
         self._busy = False
         self._reads = 0
+        self._session: object = None
 
     async def read(self, longest_wait: float = float("inf")) -> list[Batch]:
         """What is there now, at most one batch a stream. Waits only when there is nothing."""
         self._reads += 1
         batches = await self._retry(self._link, lambda: self._read(longest_wait))
+        if self._session not in (None, self._link.session):
+            # A crash or failover may have put entries back behind our cursors; a new term reads them all.
+            raise OwnershipLost
+        self._session = self._link.session
         self._busy = bool(batches)
         return batches
 

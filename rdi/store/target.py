@@ -63,27 +63,28 @@ class Target:
         # The target may have lost the fence, so only the RDI database can say that it is ours to raise.
         await self._confirm_ownership()
         fence = scripts.RAISE_FENCE.inline([self._ownership.fence], self._ownership.epoch)
-        loads = [pack_command(("SCRIPT", "LOAD", script.source)) for script in TargetScript.loaded]
-        owned((await self.link.send(fence, *loads))[0])
+        owned((await self.link.send(fence))[0])
         self._ready_on = self.link.session
 
     async def _commit(self, groups: list[list[bytes]], starts: list[int], errors: dict[int, str]) -> None:
         """Sends a transaction for each start, and removes the starts that are done."""
         size = self._settings.write_batch_size
         parts: list[bytes] = []
-        lengths = []
+        shapes = []
         for start in starts:
             commands = list(chain.from_iterable(groups[start : start + size]))
-            parts += (self._begin, b"".join(commands), _EXEC)
-            lengths.append(len(commands) + _FRAME_REPLIES)
-        replies = await self.link.exchange(b"".join(parts), sum(lengths))
+            body = b"".join(commands)
+            loads = _script_loads(body)
+            parts += (self._begin, *loads, body, _EXEC)
+            shapes.append((len(loads), len(loads) + len(commands) + _FRAME_REPLIES))
+        replies = await self.link.exchange(b"".join(parts), sum(length for _, length in shapes))
         at = 0
-        for length in lengths:
+        for loaded, length in shapes:
             results = self._results(replies[at : at + length])
             at += length
             if ReplyError in map(type, results):
                 senders = (index for index in count(starts[0]) for _ in groups[index])
-                self._blame(results, senders, errors)
+                self._blame(results[loaded:], senders, errors)
             del starts[0]
 
     def _results(self, replies: list[Any]) -> list[Any]:
@@ -111,6 +112,14 @@ class Target:
                 )
                 return
             self._retry.report(self.link, f"no replica confirmed the writes within {timeout} ms", attempts)
+
+
+def _script_loads(commands: bytes) -> list[bytes]:
+    """A transaction loads its own scripts: after a SCRIPT FLUSH, its other commands would run alone."""
+    if b"EVALSHA" not in commands:
+        return []
+    used = (script for script in TargetScript.loaded if script.sha.encode() in commands)
+    return [pack_command(("SCRIPT", "LOAD", script.source)) for script in used]
 
 
 async def look_up(link: Link, retry: Retrier, commands: list[Command]) -> list[Any]:

@@ -3,7 +3,12 @@
 local stream, group, consumer = KEYS[2], ARGV[2], ARGV[3]
 local pending = redis.pcall('XPENDING', stream, group, '-', '+', 1, consumer)
 if pending.err and not string.find(pending.err, 'NOGROUP', 1, true) then return pending end
-if not pending.err and #pending == 0 then return 0 end -- done already; only the reply was lost
+if not pending.err then
+  -- Older entries mean that a crash or failover undid our work, DLQ entries included: start over.
+  local first = #pending > 0 and pending[1][1] or ARGV[4]
+  if #redis.call('XRANGE', stream, '-', '(' .. first, 'COUNT', 1) > 0 then return false end
+  if #pending == 0 then return 0 end -- done already; only the reply was lost
+end
 
 -- The DLQ goes first: if it fails, the script ends here with the entries still pending.
 local width = tonumber(ARGV[8])
