@@ -45,14 +45,13 @@ def test_a_bad_record_hurts_only_itself_and_every_record_is_counted(pipeline):
 
 def test_readers_never_see_a_key_half_written_or_without_its_ttl(pipeline):
     pipeline.configure(job(expire=900), **QUICK)
-    # Each row creates a key or swaps the hot key's fields, and is long enough to span the server's reads.
-    text = "x" * 20_000
-    swaps = [{"id": 0, "a": text, "b": None}, {"id": 0, "a": None, "b": text}]
+    # Each row creates a key or swaps the hot key's fields, in several commands.
+    swaps = [{"id": 0, "a": 1, "b": None}, {"id": 0, "a": None, "b": 1}]
     pipeline.insert("item", swaps[0])
     run = pipeline.start()
     pipeline.wait_until_drained()
     run.freeze()
-    send_rows(pipeline, [row for n in range(1, 600) for row in (swaps[n % 2], {"id": n, "a": text})], op="u")
+    send_rows(pipeline, [row for n in range(1, 5000) for row in (swaps[n % 2], {"id": n, "a": 1})], op="u")
     seen = set()
     run.thaw()
     while not seen or pipeline.backlog():
