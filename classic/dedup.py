@@ -24,12 +24,13 @@ class _Window:
     def repeats(self, key: bytes, change: Change) -> bool:
         position = change.position
         content = hashlib.sha256(b"\0".join((change.op.encode(), change.before, change.after))).digest()
-        if self._seen.get((position, key)) == content:
+        seen = self._seen.get((position, key))
+        if seen == content:
             return True
         if self._forgotten is None:
             self._forgotten = position
         # Snapshot rows share one position and have no order to keep.
-        if position < self._newest or (position <= self._forgotten and change.op != "r"):
+        if seen or position < self._newest or (position <= self._forgotten and change.op != "r"):
             self.forget()
         self._newest = max(self._newest, position)
         self._seen[position, key] = content

@@ -25,6 +25,10 @@ class Block(ABC):
         """The fields before this block on which the wanted fields after it depend."""
         return wanted
 
+    def sets(self, path: Path) -> bool:
+        """Whether this block may give the envelope's field another value."""
+        return False
+
     def passing(self, records: list[Record], results: list[Any]) -> tuple[list[Record], list[Any]]:
         """Rejects each record whose result is a Failure, and returns the others with theirs."""
         if Failure not in map(type, results):
@@ -51,6 +55,9 @@ class SetField(Block):
         if not any(overlaps(path, self.path) for path in wanted):
             return wanted
         return {path for path in wanted if not is_within(path, self.path)} | self._reads
+
+    def sets(self, path: Path) -> bool:
+        return overlaps(self.path, path)
 
     def store(self, records: list[Record], results: list[Any]) -> list[Record]:
         records, values = self.passing(records, results)
@@ -113,11 +120,18 @@ class Filter(Block):
         self.reads = self._condition.reads
         roots = {path[0] if path else "before" for path in self.reads}
         self.judges_metadata = full_rows and roots <= METADATA
+        self.judges_deletes_alike = full_rows and roots <= METADATA | {"after"}
         self._judges_the_change = full_rows and bool(roots & {"before", "opcode"})
 
     async def run(self, records: list[Record]) -> list[Record]:
-        if self._judges_the_change and records and records[0].is_shadow:
-            return records
+        if not records or not records[0].is_shadow:
+            return self._keep(records)
+        # A delete has been judged as itself; its old row only tells where it lives.
+        judged = [] if self._judges_the_change else [record for record in records if record.op != "d"]
+        dropped = {record.entry for record in judged} - {record.entry for record in self._keep(judged)}
+        return [record for record in records if record.entry not in dropped]
+
+    def _keep(self, records: list[Record]) -> list[Record]:
         # A delete that tells only its key goes on (UNAVAILABLE is truthy), or it would leave a stale key.
         verdicts = self._condition(records)
         for index, verdict in enumerate(verdicts):
@@ -141,6 +155,14 @@ class Map(Block):
             wanted = wanted | {path[1:] for path in wanted - kept}
         used = (leaf for place, leaf in self._leaves.items() if any(overlaps(place, p) for p in wanted))
         return kept.union(*(leaf.reads for leaf in used))
+
+    def sets(self, path: Path) -> bool:
+        if not isinstance(self._tree, dict):
+            return True
+        name = path[0]
+        leaf = self._leaves.get((name,))
+        is_copy = leaf is not None and leaf.expression.is_field and leaf.reads == {(name,)}
+        return not is_copy and (name in self._tree if "after" in self._tree else name == "after")
 
     async def run(self, records: list[Record]) -> list[Record]:
         results = self._build(self._tree, (), records)

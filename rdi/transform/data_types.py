@@ -93,7 +93,9 @@ class String(DataType):
         if row.get(self._column) is UNAVAILABLE:
             return []
         # Without GET, SET would overwrite a key of any type.
-        return [pack_command(("SET", key, column_text(row, self._column, "value"), "GET"))]
+        command = ("SET", key, column_text(row, self._column, "value"), "GET")
+        # An expire expression that lacks its input leaves the TTL as it is.
+        return [pack_command((*command, "KEEPTTL") if record.has_gaps else command)]
 
 
 class Set(DataType):

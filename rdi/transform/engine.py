@@ -9,11 +9,11 @@ from rdi.transform.batch import DUPLICATE, IGNORED, Batch, Fault, Prepared
 from rdi.transform.compiler import Compiler
 from rdi.transform.data_types import Merge
 from rdi.transform.events import Origin, Record
+from rdi.transform.key_changes import pair_key_changes
 from rdi.transform.lookup import Ask
 from rdi.transform.plan import Plan
-from rdi.transform.position import locate
 from rdi.transform.tables import identify
-from rdi.transform.values import UNAVAILABLE, RecordError
+from rdi.transform.values import RecordError
 
 
 class Engine:
@@ -31,23 +31,45 @@ class Engine:
             records = [record for record in records if record.entry not in duplicates]
             for entry in duplicates:
                 prepared.outcomes[entry] = DUPLICATE
-        _pair_key_changes(records, batch)
+        pair_key_changes(records, batch)
         for run in _runs(records):
             try:
                 plan = self.plan(run[0].origin, batch.stream)
             except ConfigurationError as error:
                 prepared.faults |= {record.entry: Fault("", "source", str(error)) for record in run}
                 continue
-            if run[0].op == "t":
-                await plan.truncate(run[0], prepared)
-            else:
-                await plan.apply(run, prepared)
+            await _apply(plan, run, prepared)
         return prepared
 
     def plan(self, origin: Origin, stream: str) -> Plan:
         if (origin, stream) not in self._plans:
             self._plans[origin, stream] = self._compiler.plan(identify(origin, stream, self._sources))
         return self._plans[origin, stream]
+
+
+async def _apply(plan: Plan, run: list[Record], prepared: Prepared) -> None:
+    """Whatever a record makes a job raise, it must not hold up the others."""
+    try:
+        if run[0].op == "t":
+            await plan.truncate(run[0], prepared)
+        else:
+            await plan.apply(run, prepared)
+    except Exception as error:
+        if len(run) == 1:
+            reason = str(error) if isinstance(error, RecordError) else f"{type(error).__name__}: {error}"
+            prepared.faults[run[0].entry] = Fault(plan.job, "transform", reason)
+            return
+        middle = len(run) // 2
+        for half in (run[:middle], run[middle:]):
+            await _apply(plan, list(_untouched(half, prepared.batch)), prepared)
+
+
+def _untouched(records: list[Record], batch: Batch) -> Iterator[Record]:
+    """Jobs change records in place, so a second try starts from the entries."""
+    for record in records:
+        if fresh := events.decode(record.entry, batch.keys[record.entry], batch.values[record.entry]):
+            fresh.move_id = record.move_id
+            yield fresh
 
 
 def _decode(batch: Batch, prepared: Prepared) -> list[Record]:
@@ -74,22 +96,3 @@ def _runs(records: list[Record]) -> Iterator[list[Record]]:
             start = index
     if records:
         yield records[start:]
-
-
-def _pair_key_changes(records: list[Record], batch: Batch) -> None:
-    """A key change is a delete and a create at one position, and the create may lack large values."""
-
-    def position(record: Record) -> str:
-        change = locate(batch.values[record.entry])
-        return "-".join(map(str, change.position)) if change else "unknown"
-
-    for index in [index for index, record in enumerate(records) if record.has_gaps and record.op != "d"]:
-        record = records[index]
-        if record.op == "c" or record.before:
-            record.move_id = position(record)
-        previous = records[index - 1]
-        if index and (previous.op, record.op) == ("d", "c") and position(previous) == record.move_id:
-            previous.move_id = record.move_id
-    # The create may be the first entry of the next batch.
-    if records and records[-1].op == "d" and UNAVAILABLE in (records[-1].before or {}).values():
-        records[-1].move_id = position(records[-1])

@@ -1,5 +1,6 @@
 """Evaluates an expression for a batch of records, minding the values that the source did not send."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from cachetools import TTLCache
@@ -46,13 +47,9 @@ class Evaluator:
         return Failure(f"{self.expression.text.strip()} {UNAVAILABLE_REASON}")
 
     def _without_inputs(self, record: Record) -> object | None:
-        known = [path for path in self.reads if not _is_unknown(record, path)]
-        if len(known) == len(self.reads):
+        if not any(_is_unknown(record, path) for path in self.reads):
             return None
-        # The stored result still holds only if nothing else that it depends on can have changed.
-        key = record.key or {}
-        unchanged = record.op == "u" and all(path and path[-1] in key for path in known)
-        if record.op == "d" or (not self.expression.volatile and (unchanged or not known)):
+        if record.op == "d" or (not self.expression.volatile and stored_result_holds(record, self.reads)):
             return UNAVAILABLE
         return self._unavailable()
 
@@ -73,6 +70,13 @@ class Evaluator:
         if any(isinstance(value, dict | list) for value in values):
             return object()  # costs more to compare than to compute
         return tuple((type(value), value) for value in values)  # 1, 1.0 and true are equal to Python
+
+
+def stored_result_holds(record: Record, reads: Iterable[Path]) -> bool:
+    """True if, beside the values that were not sent, nothing that is read can have changed."""
+    known = [path for path in reads if not _is_unknown(record, path)]
+    key = record.key or {}
+    return not known or (record.op == "u" and all(path and path[-1] in key for path in known))
 
 
 def _is_unknown(record: Record, path: Path) -> bool:

@@ -28,7 +28,8 @@ def mark_placeholders(row: Row, before: Row | None) -> bool:
             else type(value) in (list, dict) and value in _OTHER_FORMS
         ):
             old = before.get(name) if before else None
-            row[name] = UNAVAILABLE if old is None else old
+            # A zero may be made up, and is never a large value.
+            row[name] = UNAVAILABLE if _is_zero(old) else old
             found = found or row[name] is UNAVAILABLE
     return found
 

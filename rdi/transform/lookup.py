@@ -5,11 +5,11 @@ from typing import Any
 
 from rdi.pipeline import jobs
 from rdi.transform.blocks import SetField
-from rdi.transform.evaluation import Evaluator, cache_for
+from rdi.transform.evaluation import Evaluator, cache_for, stored_result_holds
 from rdi.transform.events import Record
-from rdi.transform.expressions import Failure, compile_expression
+from rdi.transform.expressions import Failure, Path, compile_expression
 from rdi.transform.paths import ABSENT
-from rdi.transform.values import UNAVAILABLE, RecordError, to_text
+from rdi.transform.values import UNAVAILABLE, UNAVAILABLE_REASON, RecordError, to_text
 
 Command = tuple[str | bytes, ...]
 # Takes a connection's name and commands. Gives a reply for each, or an exception in its place.
@@ -27,20 +27,31 @@ class Lookup(SetField):
         self._replies = cache_for(spec.lookup_cache)
         self._ask = ask
 
+    def inputs(self, wanted: set[Path]) -> set[Path]:
+        # A skipped lookup leaves the field as it was.
+        return super().inputs(wanted) | wanted if self._when else super().inputs(wanted)
+
     async def run(self, records: list[Record]) -> list[Record]:
-        asking = records
+        asking, undecided = records, set()
         if self._when:
             asking, verdicts = self.passing(records, self._when(records))
-            asking = [record for record, verdict in zip(asking, verdicts, strict=True) if verdict]
+            judged = list(zip(asking, verdicts, strict=True))
+            asking = [record for record, verdict in judged if verdict]
+            undecided = {record.entry for record, verdict in judged if verdict is UNAVAILABLE}
         columns = [arg(asking) for arg in self._args]
-        commands = [self._command(values) for _, *values in zip(asking, *columns, strict=True)]
+        commands = [
+            self._command(record, [UNAVAILABLE] if record.entry in undecided else values)
+            for record, *values in zip(asking, *columns, strict=True)
+        ]
         replies = await self._fetch({command for command in commands if isinstance(command, tuple)})
         self.store(asking, [replies[each] if isinstance(each, tuple) else each for each in commands])
         return [record for record in records if record.failure is None]
 
-    def _command(self, values: list[Any]) -> Any:
+    def _command(self, record: Record, values: list[Any]) -> Any:
         words = list(self._name)
         for value in values:
+            if value is UNAVAILABLE and record.op != "d" and not stored_result_holds(record, self._reads):
+                return Failure(f"the lookup {UNAVAILABLE_REASON}")
             if isinstance(value, Failure) or value is UNAVAILABLE:
                 return value
             for item in value if isinstance(value, list) else (value,):
@@ -58,7 +69,7 @@ class Lookup(SetField):
         if missing := list(commands - replies.keys()):
             for command, raw in zip(missing, await self._ask(self._connection, missing), strict=True):
                 replies[command] = reply = self._read(raw)
-                if reply not in (None, {}) and not isinstance(reply, Failure):  # a miss may soon be a hit
+                if reply not in (None, {}, []) and not isinstance(reply, Failure):  # a miss may soon be a hit
                     cache[command] = reply
         return replies
 

@@ -60,6 +60,8 @@ class Output:
         row = self._mapped(record.row)
         commands = []
         if record.move_id and (left or record.op == "c") and not self.appends and has_gap(row):
+            if self._expire and life is UNAVAILABLE:
+                raise RecordError(f"expire: the new key's TTL {UNAVAILABLE_REASON}")
             commands = self._carry_over(record.move_id, left, key)
         elif left:
             commands = [self.data_type.delete(*left)]
@@ -82,7 +84,7 @@ class Output:
             raise RecordError(f"moving the nested row {UNAVAILABLE_REASON}")
         commands = [self._remove(left, move_id)] if left else []
         if self.data_type.fills_key:
-            commands.append(scripts.RESTORE.call((key, self._held_prefix + move_id), HOLD_SECONDS))
+            commands.append(scripts.RESTORE.call((key, self._held_prefix + move_id)))
         return commands
 
     def _expiry(self, key: str, life: Any, record: Record) -> list[bytes]:

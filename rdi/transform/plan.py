@@ -26,7 +26,7 @@ class Plan:
         self._delete_needs_old_row = full_rows and any(path[:1] in ((), ("after",)) for path in reads)
         # The columns that decide where a row lives; None when any may.
         self.place_columns = self._columns(reads)
-        self._rewrites_opcode = full_rows and self._inputs({("opcode",)}) != {("opcode",)}
+        self._rewrites_opcode = full_rows and any(block.sets(("opcode",)) for block in blocks)
 
     def _inputs(self, wanted: set[Path]) -> set[Path]:
         for block in reversed(self._blocks):
@@ -153,13 +153,16 @@ class Plan:
 
     async def _wants_truncate(self, record: Record) -> bool:
         """A job that filters out deletes is an archive, which a truncate must not empty either."""
-        probes = [Record(0, op, record.origin, None, None, None) for op in ("t", "d")]
-        for probe in probes:
-            probe.data = self._envelope(probe)
-        filters = [block for block in self._blocks if isinstance(block, Filter)]
-        for block in filters:
-            if block.judges_metadata and len(await block.run(probes)) < len(probes):
-                return False
+        for index, block in enumerate(self._blocks):
+            if not isinstance(block, Filter) or not block.judges_deletes_alike:
+                continue
+            if any(earlier.sets(path) for earlier in self._blocks[:index] for path in block.reads):
+                continue
+            for op in ("t", "d") if block.judges_metadata else ("d",):
+                probe = Record(0, op, record.origin, None, None, None)
+                probe.data = self._envelope(probe)
+                if not await block.run([probe]) and not probe.failure:
+                    return False
         return True
 
 

@@ -49,9 +49,9 @@ local function object(names, values)
   return '{' .. table.concat(parts, ',') .. '}'
 end
 
--- RedisJSON does not unescape the names in a path, so one with an escape cannot be addressed.
+-- RedisJSON does not unescape the names in a path, and drops their leading spaces.
 local function addressable(name)
-  return not find(name, '\\', 1, true)
+  return not find(name, '\\', 1, true) and not find(name, '" ', 1, true)
 end
 
 local function stored_at(path)
