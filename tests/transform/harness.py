@@ -1,0 +1,129 @@
+"""The engine and the write stage in this process, on real Redis, and short ways to write jobs and events."""
+
+import asyncio
+import itertools
+
+from classic.merge import lua_merge
+from rdi.pipeline.config import RedisConnection
+from rdi.pipeline.load import load_pipeline
+from rdi.store.keys import Keys
+from rdi.store.stages import Deployment, Stages
+from rdi.transform.batch import Batch
+from rdi.transform.engine import Engine
+from tests.support import contents
+from tests.support.events import change_event, stream_name
+from tests.support.pipelines import connection_to, write_pipeline
+
+UNSENT = "__debezium_unavailable_value"
+_shared_positions = itertools.count(10**6)
+
+
+def jmes(expression, **more):
+    return {"expression": expression, "language": "jmespath"} | more
+
+
+def sql(expression, **more):
+    return {"expression": expression, "language": "sql"} | more
+
+
+def block(uses, **parameters):
+    return {"uses": uses, "with": parameters}
+
+
+def add(field, expression):
+    return block("add_field", field=field, **expression)
+
+
+def keep(expression):
+    return block("filter", **jmes(expression))
+
+
+def write(data_type="hash", key=None, **options):
+    return block("redis.write", data_type=data_type, **options | ({"key": jmes(key)} if key else {}))
+
+
+def nest(path="$.lines", **options):
+    where = {"parent": {"table": "t"}, "nesting_key": "id", "parent_key": "id", "child_key": "t_id"}
+    return job(write("json", on_update="merge", nest=where | {"path": path}, **options), table="line")
+
+
+def job(*steps, table="t", full=False, **source):
+    return {
+        "source": {"table": table, "row_format": "full" if full else "partial"} | source,
+        "transform": [step for step in steps if step["uses"] != "redis.write"],
+        "output": [step for step in steps if step["uses"] == "redis.write"],
+    }
+
+
+def create(row, table="t", **origin):
+    return change_event(table, "c", {"id": row["id"]}, None, row, **origin)
+
+
+def update(before, after, table="t", **origin):
+    return change_event(table, "u", {"id": after["id"]}, before, after, **origin)
+
+
+def delete(row, table="t", **origin):
+    return change_event(table, "d", {"id": row["id"]}, row, None, **origin)
+
+
+def truncate(table="t"):
+    return change_event(table, "t", None)
+
+
+def key_change(old_id, row, **origin):
+    """As Debezium tells it under PostgreSQL's default replica identity."""
+    origin = {"lsn": next(_shared_positions)} | origin
+    return [delete(dict.fromkeys(row) | {"id": old_id}, **origin), create(row, **origin)]
+
+
+def batch_of(entries):
+    keys, values = ([entry[name].encode() for entry in entries] for name in ("key", "value"))
+    return Batch(stream_name("t"), "test", "0-1", keys, values)
+
+
+class Bench:
+    """`faults` and `outcomes` tell what became of the entries since `configure`."""
+
+    def __init__(self, folder, rdi_db, target):
+        self.client = target.client
+        self._folder, self._rdi_db, self._target = folder, rdi_db, target
+        self._runner = asyncio.Runner()
+        self._stages = None
+        self.configure()
+
+    def configure(self, *jobs, targets=None, lua=False, **processors):
+        config = {
+            "sources": {"pg": {"type": "external"}},
+            "targets": {"target": connection_to(self._target)} | (targets or {}),
+            "processors": processors,
+        }
+        write_pipeline(self._folder, config, jobs)
+        pipeline = load_pipeline(self._folder, {}, lambda *_: None)
+        database = RedisConnection.model_validate(connection_to(self._rdi_db)["connection"])
+        if self._stages:
+            self._stages.close()
+        self._stages = Stages(Deployment("default", Keys("rdi"), database, pipeline))
+        self._rdi_db.client.flushall()
+        self._writer = self._stages.writer(self._runner.run(self._stages.lease().acquire()))
+        self._engine = Engine(pipeline, {"target": lua_merge} if lua else {}, self._ask)
+        self.faults, self.outcomes, self.lookups = [], [], []
+
+    async def _ask(self, connection, commands):
+        self.lookups.append(sorted(commands))
+        return await self._stages.ask(connection, commands)
+
+    def apply(self, *entries):
+        """Applies the entries as one batch, and returns the target's contents."""
+        prepared = self._runner.run(self._engine.prepare(batch_of(entries)))
+        self._runner.run(self._writer.write([prepared]))
+        self.faults += [fault for _, fault in sorted(prepared.faults.items())]
+        self.outcomes += prepared.outcomes
+        return contents.dump(self.client)
+
+    def rejected_once(self, words):
+        return [words in fault.reason for fault in self.faults] == [True]
+
+    def close(self):
+        self._stages.close()
+        self._runner.close()
