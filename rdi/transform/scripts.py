@@ -38,6 +38,6 @@ def _script(name: str, *libraries: Path) -> TargetScript:
 
 EXPIRE = _script("expire")
 HOLD = _script("hold")
-RESTORE = _script("restore")
+RESTORE = _script("restore", JSON_TEXT)
 REPLACE_KEEPING = _script("replace_keeping", JSON_TEXT)
 UNNEST = _script("unnest", JSON_TEXT)

@@ -130,3 +130,16 @@ def test_a_key_only_delete_never_removes_the_key_of_its_made_up_values(bench):
         bench.apply(create({"id": 1, "n": 0}), create({"id": 2, "n": 5}), delete({"id": 2, "n": 0}))
     ) == ["n:0", "n:5"]
     assert bench.rejected_once("REPLICA IDENTITY FULL")
+
+
+def test_a_parent_keeps_it_when_a_child_reaches_its_new_key_first(json_bench):
+    json_bench.configure(nest())
+    line = {"id": 7, "t_id": 2}
+    found = json_bench.apply(create(ROW), create(line, "line"), *key_change(1, CHANGED | {"id": 2}))
+    assert found == {"t:id:2": {"id": 2, "big": "large", "v": "b", "lines": {"7": line}}}
+
+
+def test_it_moves_into_a_hash_that_another_job_has_begun(bench):
+    bench.client.hset("t:id:2", "theirs", "x")
+    found = bench.apply(create(ROW), *key_change(1, CHANGED | {"id": 2}))
+    assert found == {"t:id:2": {"id": "2", "big": "large", "v": "b", "theirs": "x"}}
