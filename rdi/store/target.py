@@ -103,15 +103,23 @@ class Target:
 
     async def _wait_for_replica(self) -> None:
         timeout = self._settings.wait_timeout
+        written_again = False
         for attempts in count(1):
             if await self.link.call("WAIT", 1, timeout, blocks_for=timeout / 1000):
-                return
-            if not self._settings.retry_on_replica_failure:
+                if attempts == 1 or written_again:
+                    return
+                # For writes made before it came, a new replica counts even while it is still loading
+                # them (seen on Valkey 9). So write once more, and wait for that.
+                written_again = True
+                await self._get_ready()
+            elif self._settings.retry_on_replica_failure:
+                problem = f"no replica confirmed the writes within {timeout} ms"
+                self._retry.report(self.link, problem, attempts)
+            else:
                 log.warning(
                     "%s: no replica confirmed a batch within %d ms; going on", self.link.name, timeout
                 )
                 return
-            self._retry.report(self.link, f"no replica confirmed the writes within {timeout} ms", attempts)
 
 
 def _script_loads(commands: bytes) -> list[bytes]:
