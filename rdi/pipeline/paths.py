@@ -3,7 +3,8 @@
 import re
 
 _SEPARATOR = re.compile(r"(?<!\\)\.")
-_NEST_SEGMENT = re.compile(r"""\.([^.\[\]*'"\s]+)|\.?\['([^'\\]+)'\]|\.?\["([^"\\]+)"\]""")
+# RedisJSON cannot address a name that has an escape or starts with a space.
+_NEST_SEGMENT = re.compile(r"""\.([^.\[\]*'"\s\\]+)|\.?\['([^'"\\ ][^'"\\]*)'\]|\.?\["([^"\\ ][^"\\]*)"\]""")
 _NEST_PATH = re.compile(rf"\$(?:{_NEST_SEGMENT.pattern})*")
 
 

@@ -117,9 +117,8 @@ def _is_notice(raw_value: bytes) -> bool:
 
 
 def _mark_gaps(record: Record) -> None:
-    if (
-        record.before and record.origin.connector != "postgresql"
-    ):  # which sends old values whole or not at all
+    # PostgreSQL sends old values whole or not at all.
+    if record.before and record.origin.connector != "postgresql":
         record.has_gaps = gaps.mark_placeholders(record.before, None)
     if record.after and gaps.mark_placeholders(record.after, record.before):
         record.has_gaps = True

@@ -20,6 +20,11 @@ _ZERO_TEXT = re.compile(r"[0.:Z-]*|1970-01-01T00:00:00(\.0+)?Z|\{\}")
 
 def mark_placeholders(row: Row, before: Row | None) -> bool:
     """Replaces each placeholder by the old value if that was sent, else by UNAVAILABLE."""
+    try:
+        if _TEXT_FORMS.isdisjoint(row.values()):
+            return False
+    except TypeError:  # an array or object, which needs the closer look
+        pass
     found = False
     for name, value in row.items():
         if (

@@ -20,7 +20,7 @@ class Script:
 
 
 class TargetScript(Script):
-    """A script called once a record. A target loads them all before it is written to."""
+    """A script called once a record. A transaction loads those that it calls."""
 
     loaded: ClassVar[list["TargetScript"]] = []
 
