@@ -8,7 +8,6 @@ from concurrent.futures import ProcessPoolExecutor
 
 from classic.dedup import Dedup
 from classic.merge import lua_merge
-from rdi.pipeline.jobs import Lookup
 from rdi.process import die_with_parent
 from rdi.store.stages import Deployment, Stages
 from rdi.transform.batch import Batch, Prepared
@@ -37,8 +36,7 @@ class Transformer:
         self._pool = None
         self.processes = min(settings.initial_sync_processes, spare_cores())
         # Lookups stay here, where an outage shows in the status and a stop can end the wait.
-        blocks = (block for job in stages.deployment.pipeline.jobs for block in job.transform)
-        if any(isinstance(block, Lookup) for block in blocks):
+        if stages.deployment.pipeline.has_lookups:
             self.processes = 1
         if self.processes > 1:  # they start with the first snapshot batch
             context = multiprocessing.get_context("spawn")

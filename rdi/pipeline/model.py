@@ -7,12 +7,16 @@ from pydantic import Field
 from rdi.errors import ConfigurationError
 from rdi.pipeline.base import Model
 from rdi.pipeline.config import Config
-from rdi.pipeline.jobs import Job
+from rdi.pipeline.jobs import Job, Lookup
 
 
 class Pipeline(Model):
     config: Config
     jobs: list[Job] = Field(default_factory=list)
+
+    @property
+    def has_lookups(self) -> bool:
+        return any(isinstance(block, Lookup) for job in self.jobs for block in job.transform)
 
     def job_for(
         self, server_names: Sequence[str], db: str | None, schema: str | None, table: str

@@ -23,6 +23,8 @@ _POLL_SECONDS = 0.05
 
 
 def check_runnable(pipeline: Pipeline) -> None:
+    if not pipeline.config.sources:
+        raise ConfigurationError("config.yaml has no sources, so there is nothing to run")
     if pipeline.config.processors.type != "classic":
         raise ConfigurationError(
             "this release has only the classic processor; set processors.type to classic"

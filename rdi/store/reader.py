@@ -13,7 +13,7 @@ from rdi.store.link import Link, Outage
 from rdi.store.retry import Retrier
 from rdi.transform.batch import Batch
 
-MAX_BYTES = 4 * 2**20
+MAX_BYTES = 2**20
 _SMALLEST_SHARE = 100  # entries; smaller batches cost more a record
 
 

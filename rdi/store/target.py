@@ -19,6 +19,7 @@ from rdi.transform.scripts import TargetScript
 log = logging.getLogger(__name__)
 
 _MULTI, _EXEC = pack_command(("MULTI",)), pack_command(("EXEC",))
+_SCRIPT_CALL = b"\r\n$7\r\nEVALSHA\r\n$40\r\n"
 _FRAME_REPLIES = 4  # WATCH, the fence's check, MULTI and EXEC
 
 
@@ -124,7 +125,7 @@ class Target:
 
 def _script_loads(commands: bytes) -> list[bytes]:
     """A transaction loads its own scripts: after a SCRIPT FLUSH, its other commands would run alone."""
-    if b"EVALSHA" not in commands:
+    if _SCRIPT_CALL not in commands:
         return []
     used = (script for script in TargetScript.loaded if script.sha.encode() in commands)
     return [pack_command(("SCRIPT", "LOAD", script.source)) for script in used]

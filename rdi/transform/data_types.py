@@ -3,12 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from rdi.resp import pack_command
 from rdi.transform import scripts
 from rdi.transform.events import Record
 from rdi.transform.expressions import Path
+from rdi.transform.fields import command, with_pairs, word
 from rdi.transform.paths import set_path, wrap
 from rdi.transform.values import (
     UNAVAILABLE,
@@ -26,7 +27,7 @@ from rdi.transform.values import (
 # Takes a key and a JSON patch, and gives the commands that merge it.
 Merge = Callable[[str, bytes], list[bytes]]
 
-_PACKED_AS_IS = frozenset({str, int, float})
+_HSET, _HDEL, _XADD, _ANY_ID = map(word, ("HSET", "HDEL", "XADD", "*"))
 
 
 def native_merge(key: str, patch: bytes) -> list[bytes]:
@@ -52,12 +53,11 @@ class Hash(DataType):
     redis_type = "hash"
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        fields: list[Any] = ["HSET", key]
-        nulls = ["HDEL", key]
-        _add_fields(row, fields, nulls)
-        commands = [pack_command(tuple(fields))] if len(fields) > 2 else []
-        if len(nulls) > 2:
-            commands.append(pack_command(tuple(nulls)))
+        key = word(key)
+        store, nulls = with_pairs(_HSET + key, 2, row)
+        commands = [store] if store else []
+        if nulls:
+            commands.append(command([_HDEL, key, *nulls]))
         return commands
 
 
@@ -66,21 +66,9 @@ class Stream(DataType):
     fills_key = False
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        fields: list[Any] = ["XADD", key, "*"]
-        _add_fields((without_gaps(row) if record.has_gaps else row) | {"op_code": record.op}, fields, [])
-        return [pack_command(tuple(fields))]
-
-
-def _add_fields(row: Row, fields: list[Any], nulls: list[str]) -> None:
-    for name, value in row.items():
-        if type(value) in _PACKED_AS_IS:
-            fields.append(name)
-            fields.append(value)
-        elif value is None:
-            nulls.append(name)
-        elif value is not UNAVAILABLE:
-            fields.append(name)
-            fields.append(to_text(value))
+        fields = (without_gaps(row) if record.has_gaps else row) | {"op_code": record.op}
+        append, _ = with_pairs(_XADD + word(key) + _ANY_ID, 3, fields)
+        return [append] if append else []
 
 
 class String(DataType):

@@ -1,5 +1,7 @@
 """The transform stage: a batch of entries in, commands and outcomes out."""
 
+import asyncio
+import math
 from collections.abc import Collection, Iterator, Mapping
 
 from rdi.errors import ConfigurationError
@@ -15,6 +17,8 @@ from rdi.transform.plan import Plan
 from rdi.transform.tables import identify
 from rdi.transform.values import RecordError
 
+_SLICE = 64  # records; few enough to stay in the CPU's cache
+
 
 class Engine:
     """Keeps nothing of one batch for the next, so batches may be prepared in any order or process."""
@@ -23,22 +27,23 @@ class Engine:
         self._sources = pipeline.config.sources
         self._compiler = Compiler(pipeline, merges, ask)
         self._plans: dict[tuple[Origin, str], Plan] = {}
+        # Each slice would cost a lookup a round trip.
+        self._slice = math.inf if pipeline.has_lookups else _SLICE
 
     async def prepare(self, batch: Batch, duplicates: Collection[int] = ()) -> Prepared:
         prepared = Prepared(batch, [IGNORED] * len(batch.values))
-        records = _decode(batch, prepared)
-        if duplicates:
-            records = [record for record in records if record.entry not in duplicates]
-            for entry in duplicates:
-                prepared.outcomes[entry] = DUPLICATE
-        pair_key_changes(records, batch)
-        for run in _runs(records):
-            try:
-                plan = self.plan(run[0].origin, batch.stream)
-            except ConfigurationError as error:
-                prepared.faults |= {record.entry: Fault("", "source", str(error)) for record in run}
-                continue
-            await _apply(plan, run, prepared)
+        for entry in duplicates:
+            prepared.outcomes[entry] = DUPLICATE
+        for records in _decode(batch, duplicates, self._slice, prepared):
+            await asyncio.sleep(0)  # lets the other stages keep both servers busy
+            pair_key_changes(records, batch)
+            for run in _runs(records):
+                try:
+                    plan = self.plan(run[0].origin, batch.stream)
+                except ConfigurationError as error:
+                    prepared.faults |= {record.entry: Fault("", "source", str(error)) for record in run}
+                    continue
+                await _apply(plan, run, prepared)
         return prepared
 
     def plan(self, origin: Origin, stream: str) -> Plan:
@@ -72,18 +77,26 @@ def _untouched(records: list[Record], batch: Batch) -> Iterator[Record]:
             yield fresh
 
 
-def _decode(batch: Batch, prepared: Prepared) -> list[Record]:
+def _decode(
+    batch: Batch, skipped: Collection[int], size: float, prepared: Prepared
+) -> Iterator[list[Record]]:
+    """Slices of about `size` records. None ends on a delete, which may be half of a key change."""
     records = []
     decode = events.decode
     for entry, (key, value) in enumerate(zip(batch.keys, batch.values, strict=True)):
         try:
-            if record := decode(entry, key, value):
-                records.append(record)
+            record = None if entry in skipped else decode(entry, key, value)
         except RecordError as error:
             prepared.faults[entry] = Fault("", "decode", str(error))
         except Exception as error:  # a schema or value of any shape can arrive here
             prepared.faults[entry] = Fault("", "decode", f"malformed event: {error}")
-    return records
+        else:
+            if record is not None:
+                records.append(record)
+                if len(records) >= size and record.op != "d":
+                    yield records
+                    records = []
+    yield records
 
 
 def _runs(records: list[Record]) -> Iterator[list[Record]]:

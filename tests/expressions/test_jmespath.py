@@ -169,9 +169,9 @@ def test_a_str_subclass_is_a_string():
     assert run(text, row) == run(text, {"j": '{"a":1}'})
 
 
-def test_jmespath_alone_loads_neither_sqlglot_nor_xmltodict():
+def test_jmespath_alone_loads_neither_sqlite3_nor_xmltodict():
     script = (
         "import sys; from rdi.transform.expressions import compile_map; compile_map('{a: b}', 'jmespath');"
-        "print({'sqlglot', 'xmltodict'} & set(sys.modules))"
+        "print({'sqlite3', 'xmltodict'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

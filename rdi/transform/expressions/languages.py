@@ -9,7 +9,7 @@ def compile_expression(text: str, language: Language) -> Expression:
     if language == "jmespath":
         return JmespathExpression(text)
     if language == "sql":
-        # Imported here so that a pipeline without SQL pays neither sqlglot's start-up time nor its memory.
+        # Imported here so that a pipeline without SQL does not load SQLite.
         from rdi.transform.expressions.sql import compile_sql
 
         return compile_sql(text)

@@ -1,15 +1,12 @@
 """Finds the fields in a SQL expression.
 
-sqlglot finds the names and SQLite says which of them are fields: sqlglot's parser reads some valid SQLite
-differently (`upper(doc -> 'a')` is a lambda to it), and a field that is missed gives a wrong result.
+We find the names, and SQLite says which of them are fields. Any other parser reads some valid SQLite
+differently, and a field that is missed gives a wrong result.
 """
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-
-import sqlglot
-from sqlglot.errors import TokenError
 
 from rdi.transform.expressions.base import ExpressionError, Path
 from rdi.transform.expressions.sql_sandbox import Sandbox
@@ -17,6 +14,13 @@ from rdi.transform.expressions.sql_sandbox import Sandbox
 MAX_NAMES = 2000
 
 _BARE_NAME = re.compile(r"[A-Za-z_\x80-\U0010ffff][\w$\x80-\U0010ffff]*")
+_TOKEN = re.compile(
+    rf"""(?P<comment> --[^\n]* | /\*.*?\*/ )
+    | [xX]?'(?:[^']|'')*+' | "(?:[^"]|"")*+" | `(?:[^`]|``)*+` | \[[^\]]*\]
+    | (?P<unclosed> ['"`\[] | /\* )
+    | (?:[0-9]+\.?|\.[0-9]) (?:[eE][+-]|\w)* | {_BARE_NAME.pattern} | \S""",
+    re.VERBOSE | re.DOTALL,
+)
 _QUOTES = '`"['
 _UNESCAPED_DOT = re.compile(r"(?<!\\)\.")
 # A number fits wherever a field does, and nowhere that a keyword, a type or an alias does.
@@ -165,13 +169,10 @@ def _refuse(objection: str) -> None:
 
 
 def _token_spans(text: str) -> list[tuple[int, int]]:
-    # Without the prefix, sqlglot takes a leading word such as REPLACE for a command and stops there.
-    prefix = "SELECT "
-    try:
-        tokens = sqlglot.tokenize(prefix + text, read="sqlite")[1:]
-    except TokenError:
-        raise ExpressionError("invalid SQL: a quote, a bracket or a comment is not closed") from None
-    return [(token.start - len(prefix), token.end + 1 - len(prefix)) for token in tokens]
+    tokens = [token for token in _TOKEN.finditer(text) if token.lastgroup != "comment"]
+    if any(token.lastgroup == "unclosed" for token in tokens):
+        raise ExpressionError("invalid SQL: a quote, a bracket or a comment is not closed")
+    return [token.span() for token in tokens]
 
 
 def _is_name(token: str) -> bool:
