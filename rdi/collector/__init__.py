@@ -1,0 +1,1 @@
+"""Collectors: one folder a kind of source, one shared sink."""

@@ -1,0 +1,1 @@
+"""The PostgreSQL collector: COPY, then pgoutput."""
