@@ -1,6 +1,6 @@
 """Servers last a session (one set for each xdist worker) and are emptied for each test.
 
-A test that changes a server's settings or users starts its own with `start_redis`.
+A test that changes a server's settings or users starts its own with `start_redis` or `start_postgres`.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.pipelines import Pipeline
+from tests.support.postgres import PostgresServer
 from tests.support.servers import RedisServer
 
 PROCESSORS = ["classic"]
@@ -58,6 +59,28 @@ def start_redis():
     """Starts servers for this test alone; takes the arguments of `RedisServer`."""
     with contextlib.ExitStack() as servers:
         yield lambda *arguments, **options: servers.enter_context(RedisServer(*arguments, **options))
+
+
+@pytest.fixture(scope="session")
+def _postgres_server():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(_postgres_server):
+    """A new, empty database. Roles belong to the whole server, and outlast the test."""
+    database = _postgres_server.ensure_running().create_database()
+    yield database
+    _postgres_server.ensure_running()
+    database.drop()
+
+
+@pytest.fixture
+def start_postgres():
+    """Starts servers for this test alone, with the given settings; returns a database with its `.server`."""
+    with contextlib.ExitStack() as servers:
+        yield lambda **settings: servers.enter_context(PostgresServer(**settings)).create_database()
 
 
 @pytest.fixture(params=PROCESSORS)

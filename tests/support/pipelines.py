@@ -84,9 +84,7 @@ class Pipeline:
 
     def drain(self, *arguments, seconds=90):
         """Runs until the streams are empty, and returns the target's contents."""
-        run = self.start(*arguments, "--exit-when-drained")
-        if status := run.wait(seconds):
-            raise RuntimeError(f"redis-di run exited {status}:\n{run.log}")
+        self.start(*arguments, "--exit-when-drained").require_success(seconds)
         return self.dump()
 
     def wait_until_drained(self, seconds=60):

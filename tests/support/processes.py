@@ -6,13 +6,14 @@ import signal
 import subprocess
 from pathlib import Path
 
+from tests.support import process_tree
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
 
 
 class Process:
-    def __init__(self, argv, log_file, env=None, cwd=None):
+    def __init__(self, argv, log_file, env=None, cwd=None, **options):
         self.argv = [str(part) for part in argv]
         self.log_file = log_file
         with log_file.open("w") as log:
@@ -24,6 +25,7 @@ class Process:
                 env=os.environ | {name: str(value) for name, value in (env or {}).items()},
                 cwd=cwd,
                 start_new_session=True,
+                **options,
             )
         self.pid = self._child.pid
 
@@ -45,6 +47,10 @@ class Process:
         """The exit status."""
         return self._child.wait(seconds)
 
+    def require_success(self, seconds=60):
+        if status := self.wait(seconds):
+            raise RuntimeError(f"{self.argv[0]} exited {status}:\n{self.log}")
+
     def wait_until(self, condition, what="the condition", seconds=30):
         """Like `wait_until`, but fails at once, with the log, if the program ends first."""
 
@@ -58,6 +64,19 @@ class Process:
 
     def wait_for_log(self, text, seconds=30):
         self.wait_until(lambda: text in self.log, f"{text!r} in the log", seconds)
+
+    def children(self, module):
+        """The ids of its descendants that run `python -m <module>`."""
+        return [pid for pid in process_tree.family(self.pid) if process_tree.runs_module(pid, module)]
+
+    def child(self, module):
+        """The id of the first of those, once there is one."""
+        return self.wait_until(lambda: self.children(module), f"a process of {module}")[0]
+
+    def kill_child(self, module):
+        pid = self.child(module)
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: process_tree.has_ended(pid), f"the end of {module}")
 
     def signal(self, number):
         """To the program alone, as `kill` sends it."""
