@@ -1,0 +1,30 @@
+"""Reads the text format of COPY, a column at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+_NULL = "\\N"
+_ESCAPES = {"\\b": "\b", "\\f": "\f", "\\n": "\n", "\\r": "\r", "\\t": "\t", "\\v": "\v"}
+
+
+def columns_of(rows: Sequence[bytes], width: int) -> list[list[str]]:
+    """Each row is a line with its newline. The cells are still escaped."""
+    cells = b"".join(rows).decode().replace("\n", "\t").split("\t")
+    cells.pop()
+    if len(cells) != len(rows) * max(width, 1):
+        raise ValueError(f"COPY sent {len(cells)} values for {len(rows)} rows of {width} columns")
+    return [cells[place::width] for place in range(width)]
+
+
+def converted(cells: list[str], convert: Callable[[str], Any]) -> list[Any]:
+    if "\\" not in "".join(cells):
+        return cells if convert is str else list(map(convert, cells))
+    return [None if cell == _NULL else convert(_unescaped(cell) if "\\" in cell else cell) for cell in cells]
+
+
+def _unescaped(cell: str) -> str:
+    cell = cell.replace("\\\\", "\0")  # no value holds a zero byte
+    if "\\" in cell:
+        for escape, character in _ESCAPES.items():
+            cell = cell.replace(escape, character)
+    return cell.replace("\0", "\\")

@@ -1,0 +1,100 @@
+"""Reads the messages of pgoutput, protocol version 1 with text values. Each starts at its tag byte."""
+
+import re
+import struct
+from typing import Any, NamedTuple
+
+Message = bytes | memoryview
+
+_POSTGRES_EPOCH_MS = 946_684_800_000
+_int32_at = struct.Struct(">I").unpack_from
+_TEXT, _NULL, _UNCHANGED = b"tnu"
+# Text holds no zero byte and a length under 16 MiB starts with one, so this matches no part of a value.
+_replace_text_headers = re.compile(rb"t\x00...", re.DOTALL).sub
+_SHORT_MESSAGE = 2**24
+
+
+class Column(NamedTuple):
+    name: str
+    type_oid: int
+    type_modifier: int
+
+
+class Relation(NamedTuple):
+    oid: int
+    schema: str
+    name: str
+    columns: list[Column]
+
+
+class Transaction(NamedTuple):
+    final_lsn: int
+    commit_ms: int
+    xid: int
+    previous_commit: int
+
+
+def begin(message: Message, previous_commit: int) -> Transaction:
+    final_lsn, commit_us, xid = struct.unpack_from(">QqI", message, 1)
+    return Transaction(final_lsn, commit_us // 1000 + _POSTGRES_EPOCH_MS, xid, previous_commit)
+
+
+def commit_end(message: Message) -> int:
+    return int.from_bytes(message[10:18])
+
+
+def relation_oid(message: Message) -> int:
+    """Of an insert, update or delete."""
+    oid: int = _int32_at(message, 1)[0]
+    return oid
+
+
+def truncated(message: Message) -> list[int]:
+    (count,) = _int32_at(message, 1)
+    return list(struct.unpack_from(f">{count}I", message, 6))
+
+
+def relation(message: Message) -> Relation:
+    data = bytes(message)
+    schema, at = _name_at(data, 5)
+    name, at = _name_at(data, at)
+    (count,) = struct.unpack_from(">xH", data, at)
+    at += 3
+    columns = []
+    for _ in range(count):
+        column, at = _name_at(data, at + 1)  # after the flags
+        columns.append(Column(column, *struct.unpack_from(">Ii", data, at)))
+        at += 8
+    return Relation(relation_oid(data), schema or "pg_catalog", name, columns)
+
+
+def _name_at(data: bytes, at: int) -> tuple[str, int]:
+    end = data.index(0, at)
+    return data[at:end].decode(), end + 1
+
+
+def tuple_at(data: bytes, at: int) -> tuple[list[Any], list[int], int]:
+    """Each column's text or None, the places of unchanged large values (also None), and the tuple's end."""
+    count, size = data[at] << 8 | data[at + 1], len(data)
+    at += 2
+    values: list[Any]
+    # A message's last tuple, if it has text in every column, is cut up without a loop.
+    if data.count(b"t\0", at) == count and size < _SHORT_MESSAGE and data[at - 3] == ord("N"):
+        values = _replace_text_headers(b"\0", data[at:]).decode().split("\0")[1:]
+        if len(values) == count:
+            return values, [], size
+    values, unchanged = [None] * count, []
+    for place in range(count):
+        kind = data[at]
+        if kind == _TEXT:
+            start = at + 5
+            at = start + _int32_at(data, at + 1)[0]
+            values[place] = data[start:at].decode()
+        elif kind == _NULL:
+            at += 1
+        elif kind == _UNCHANGED:
+            unchanged.append(place)
+            at += 1
+        else:
+            raise ValueError(f"pgoutput sent a value of unknown kind {chr(kind)!r}")
+    return values, unchanged, at

@@ -1,0 +1,106 @@
+"""Chooses, once for each column, how PostgreSQL's text becomes Debezium's value."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+import psycopg
+from psycopg.postgres import types as builtin_types
+
+from rdi.collector.postgres import types_numeric as numeric
+from rdi.collector.postgres import types_structured as structured
+from rdi.collector.postgres import types_temporal as temporal
+from rdi.transform.values import Row
+
+_UNAVAILABLE = "__debezium_unavailable_value"
+
+
+class Codec(NamedTuple):
+    convert: Callable[[str], Any] = str  # to what msgspec writes as the value; it writes bytes in base64
+    schema: Row | None = None  # only where the processor cannot read the value without one
+    unavailable: str | bytes = _UNAVAILABLE
+
+
+_TEXT = Codec()
+_INTEGER = Codec(msgspec.Raw)  # its text is JSON already
+_BOOLEAN = Codec({"t", "1"}.__contains__)
+_JSON_SCHEMA = {"type": "string", "name": "io.debezium.data.Json"}
+_EXTENSIONS = {
+    "hstore": Codec(structured.hstore, _JSON_SCHEMA),
+    "vector": Codec(structured.vector),
+    "halfvec": Codec(structured.vector),
+    "sparsevec": Codec(structured.sparse_vector),
+    "geometry": Codec(structured.geometry),
+    "geography": Codec(structured.geometry),
+}
+_DESCRIBE = """
+    SELECT typname, typtype, typbasetype, typtypmod, typelem, typdelim,
+           typoutput = 'pg_catalog.array_out'::pg_catalog.regproc
+    FROM pg_catalog.pg_type WHERE oid = {oid:d}
+"""
+
+
+class Types:
+    """Asks the connection, which must then be idle, only about types that are not built in."""
+
+    def __init__(self, connection: psycopg.Connection[Any], decimal_mode: str) -> None:
+        self._connection = connection
+        self._decimal_mode = decimal_mode
+        self._codecs: dict[tuple[int, int], Codec] = {}
+
+    def codec(self, oid: int, modifier: int) -> Codec:
+        if (oid, modifier) not in self._codecs:
+            self._codecs[oid, modifier] = self._choose(oid, modifier)
+        return self._codecs[oid, modifier]
+
+    def _choose(self, oid: int, modifier: int) -> Codec:
+        if builtin := builtin_types.get(oid):
+            codec = self._builtin(builtin.name, modifier)
+            return codec if oid == builtin.oid else _array(codec, builtin.delimiter)
+        match self._connection.execute(_DESCRIBE.format(oid=oid)).fetchone():
+            case _, "d", base, base_modifier, _, _, _:
+                return self.codec(base, base_modifier)
+            case _, _, _, _, element, delimiter, True:
+                return _array(self.codec(element, modifier), delimiter)
+            case name, "b", *_:
+                return _EXTENSIONS.get(name, _TEXT)
+        return _TEXT  # an enum, a range, a composite, or a type dropped since the change was made
+
+    def _builtin(self, name: str, modifier: int) -> Codec:
+        match name:
+            case "int2" | "int4" | "int8" | "oid":
+                return _INTEGER
+            case "float4" | "float8":
+                return Codec(numeric.floating)
+            case "numeric":
+                return Codec(*numeric.numeric_of(self._decimal_mode, modifier))
+            case "money":
+                return Codec(*numeric.money_of(self._decimal_mode))
+            case "bool":
+                return _BOOLEAN
+            case "bit" | "varbit":
+                return _BOOLEAN if modifier == 1 else Codec(numeric.bits, None, _UNAVAILABLE.encode())
+            case "bytea":
+                return Codec(lambda text: bytes.fromhex(text[2:]), None, _UNAVAILABLE.encode())
+            case "json" | "jsonb":
+                return Codec(str, _JSON_SCHEMA)
+            case "date":
+                return Codec(temporal.days)
+            case "time":
+                return Codec(temporal.time_of(modifier))
+            case "timetz":
+                return Codec(temporal.zoned_time)
+            case "timestamp":
+                return Codec(temporal.timestamp_of(modifier))
+            case "timestamptz":
+                return Codec(temporal.zoned_timestamp_of(modifier))
+            case "interval":
+                return Codec(temporal.interval)
+            case "point":
+                return Codec(structured.point)
+        return _TEXT
+
+
+def _array(element: Codec, delimiter: str) -> Codec:
+    schema = element.schema and {"type": "array", "items": element.schema}
+    return Codec(structured.array_of(element.convert, delimiter), schema)
