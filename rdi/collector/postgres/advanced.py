@@ -1,0 +1,92 @@
+"""Sorts Debezium's settings, under `advanced.source`, into those we read, ignore and refuse."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+from rdi.pipeline.base import as_text
+
+Choice = TypeVar("Choice", bound=str)
+
+# These tune Java, or belong to other databases. No event depends on them.
+_IGNORED = """
+    *.threads max.batch.size max.queue.* poll.interval.ms record.processing.* tasks.max executor.*
+    snapshot.fetch.size snapshot.delay.ms snapshot.lock* snapshot.tables.order.by.row.count streaming.delay.ms
+    incremental.snapshot.* query.fetch.size heartbeat.* topic.heartbeat.prefix topic.cache.size
+    offset.flush.* offset.commit.* offset.storage* schema.history.* errors.* retriable.* custom.metric.tags
+    slot.max.retries slot.retry.delay.ms status.update.interval.ms xmin.fetch.interval.ms notification.*
+    connection.validation.timeout.ms database.tcpKeepAlive database.query.timeout.ms database.connectTimeout
+    database.socketTimeout database.loginTimeout database.ApplicationName tombstones.on.delete
+    provide.transaction.metadata include.schema.changes include.schema.comments schema.refresh.mode
+    schema.name.adjustment.mode *converter.schemas.enable lob.enabled gtid.* spanner.* log.mining.*
+""".split()  # noqa: SIM905
+
+# We do not implement these, but behave as they do with this value.
+_FIXED = {
+    "binary.handling.mode": ("bytes", "base64"),
+    "connector.class": ("io.debezium.connector.postgresql.PostgresConnector",),
+    "event.processing.failure.handling.mode": ("fail",),
+    "field.name.adjustment.mode": ("none",),
+    "flush.lsn.source": ("true",),
+    "hstore.handling.mode": ("json",),
+    "include.unknown.datatypes": ("false",),
+    "interval.handling.mode": ("numeric",),
+    "key.converter.replace.null.with.default": ("false",),
+    "money.fraction.digits": ("2",),
+    "plugin.name": ("pgoutput",),
+    "publish.via.partition.root": ("true",),
+    "skip.messages.without.change": ("false",),
+    "slot.drop.on.stop": ("false",),
+    "slot.failover": ("false",),
+    "table.ignore.builtin": ("true",),
+    "time.precision.mode": ("adaptive",),
+    "unavailable.value.placeholder": ("__debezium_unavailable_value",),
+    "value.converter.replace.null.with.default": ("false",),
+}
+
+
+class Advanced:
+    """Hands out each setting once; what nobody took is judged at the end. No problem quotes a value."""
+
+    def __init__(self, settings: Mapping[str, object]) -> None:
+        self._left: dict[str, str] = {name: as_text(value) for name, value in settings.items()}
+        self._problems: list[str] = []
+
+    def refuse(self, name: str, reason: str) -> None:
+        self._problems.append(f"advanced.source: `{name}` {reason}")
+
+    def take(self, name: str) -> str | None:
+        return self._left.pop(name, None) or None
+
+    def choice(self, name: str, default: Choice, meanings: Mapping[str, Choice]) -> Choice:
+        value = self.take(name)
+        if value and value.lower() not in meanings:
+            self.refuse(name, f"must be one of {', '.join(meanings)}")
+        return meanings.get((value or "").lower(), default)
+
+    def items(self, name: str, separator: str = ",") -> list[str]:
+        return [item.strip() for item in (self.take(name) or "").split(separator) if item.strip()]
+
+    def patterns(self, name: str) -> tuple[re.Pattern[str], ...]:
+        return self.compile(name, self.take(name) or "")
+
+    def compile(self, name: str, text: str) -> tuple[re.Pattern[str], ...]:
+        """Debezium's lists: regular expressions in any case, between commas that are not escaped."""
+        parts = [part.strip().replace("\\,", ",") for part in re.split(r"(?<!\\),", text)]
+        try:
+            return tuple(re.compile(part, re.IGNORECASE) for part in parts if part)
+        except re.error as error:
+            self.refuse(name, f"holds a wrong regular expression: {error.msg}")
+            return ()
+
+    def problems(self) -> list[str]:
+        while self._left:
+            name = next(iter(self._left))
+            value = self._left.pop(name)
+            if name in _FIXED:
+                if value.lower() not in map(str.lower, _FIXED[name]):
+                    self.refuse(name, f"can only be {' or '.join(_FIXED[name])}; remove it")
+            elif not any(fnmatchcase(name, pattern) for pattern in _IGNORED):
+                self.refuse(name, "is not supported, and ignoring it could change the data; remove it")
+        return self._problems

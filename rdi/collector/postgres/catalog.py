@@ -1,0 +1,203 @@
+"""Reads what PostgreSQL's catalogs say about tables. Nothing here locks one."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from rdi.collector.postgres.selection import NameFilter
+from rdi.collector.postgres.settings import Connection
+
+_FIRST_USER_OID = 16384
+_IS_USERS = f"c.oid >= {_FIRST_USER_OID} AND c.relpersistence <> 't' AND c.relkind IN ('r','p','v','m','f')"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A captured table."""
+
+    oid: int
+    schema: str
+    name: str
+    partitioned: bool = False
+    key: tuple[str, ...] = ()
+    full_identity: bool = False  # of the table and of every partition
+    snapshot_sql: str | None = field(default=None, repr=False)
+    listed: bool = False
+    database: str = ""
+    columns: tuple[str, ...] = ()  # what a snapshot has to read today: captured and key columns, in order
+    listed_columns: frozenset[str] | None = None
+    generated_columns: frozenset[str] = frozenset()
+    column_filter: NameFilter = field(default_factory=NameFilter)
+    estimated_rows: int = field(default=0, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+    def captures(self, column: str) -> bool:
+        return (
+            column not in self.generated_columns
+            and (self.listed_columns is None or column in self.listed_columns)
+            and self.column_filter.allows(f"{self}.{column}")
+        )
+
+
+class Entry(NamedTuple):
+    """A table, partition or view, as far as choosing among them needs."""
+
+    oid: int
+    schema: str
+    name: str
+    kind: str
+    is_logged: bool
+    partition_of: str | None
+    is_extensions: bool
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+
+class Column(msgspec.Struct, frozen=True):
+    name: str
+    sql_name: str
+    not_null: bool
+    generated: str  # empty, s(tored) or v(irtual)
+    is_readable: bool
+
+
+class UniqueIndex(msgspec.Struct, frozen=True):
+    columns: tuple[str, ...]
+    is_primary: bool
+    is_identity: bool
+    is_deferrable: bool
+
+
+class Relation(msgspec.Struct, frozen=True):
+    oid: int
+    sql_name: str
+    sql_schema: str
+    kind: str
+    is_logged: bool
+    identity: str  # d(efault), n(othing), f(ull) or i(ndex)
+    rows: int
+    is_owned: bool
+    is_reachable: bool
+    hides_rows: bool
+    columns: list[Column]
+    unique_indexes: list[UniqueIndex]  # by name; only those on plain columns and all rows
+    leaves: list[int]
+
+    @property
+    def old_columns(self) -> frozenset[str]:
+        """The columns whose old values are logged. With none, a published table refuses UPDATE and DELETE."""
+        if self.identity == "f":
+            return frozenset(column.name for column in self.columns)
+        for index in self.unique_indexes:
+            is_chosen = {"d": index.is_primary, "i": index.is_identity}.get(self.identity)
+            if is_chosen and not index.is_deferrable:
+                return frozenset(index.columns)
+        return frozenset()
+
+    @property
+    def has_identity(self) -> bool:
+        return self.identity == "f" or bool(self.old_columns)
+
+
+_ENTRIES = f"""
+SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence = 'p',
+    (SELECT rn.nspname || '.' || r.relname FROM pg_class r JOIN pg_namespace rn ON rn.oid = r.relnamespace
+     WHERE c.relispartition AND r.oid = pg_partition_root(c.oid)),
+    EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE {_IS_USERS} AND n.nspname <> 'information_schema'
+ORDER BY n.nspname, c.relname
+"""
+
+# pg_partition_tree() would lock every partition.
+_RELATIONS = """
+WITH RECURSIVE tree (top, oid) AS (
+    SELECT oid, oid FROM unnest(%s::oid[]) AS oid
+    UNION
+    SELECT top, inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
+    JOIN pg_class child ON child.oid = inhrelid AND child.relispartition
+), leaves AS (
+    SELECT top, json_agg(oid::int8 ORDER BY relname) AS oids FROM tree JOIN pg_class USING (oid)
+    WHERE oid <> top AND relkind <> 'p' GROUP BY top
+)
+SELECT json_build_object(
+    'oid', c.oid::int8,
+    'sql_name', quote_ident(n.nspname) || '.' || quote_ident(c.relname),
+    'sql_schema', quote_ident(n.nspname),
+    'kind', c.relkind,
+    'is_logged', c.relpersistence = 'p',
+    'identity', c.relreplident,
+    'rows', greatest(c.reltuples, 0)::int8,
+    'is_owned', pg_has_role(c.relowner, 'USAGE'),
+    'is_reachable', has_schema_privilege(n.oid, 'USAGE') IS TRUE,
+    'hides_rows', row_security_active(c.oid),
+    'columns', ARRAY(
+        SELECT json_build_object(
+            'name', attname, 'sql_name', quote_ident(attname), 'not_null', attnotnull,
+            'generated', attgenerated, 'is_readable', has_column_privilege(c.oid, attnum, 'SELECT') IS TRUE)
+        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+    'unique_indexes', ARRAY(
+        SELECT json_build_object(
+            'is_primary', indisprimary, 'is_identity', indisreplident, 'is_deferrable', NOT indimmediate,
+            'columns', ARRAY(
+                SELECT attname FROM unnest(indkey::int2[]) WITH ORDINALITY AS part (attnum, place)
+                JOIN pg_attribute USING (attnum)
+                WHERE attrelid = c.oid AND place <= indnkeyatts ORDER BY place))
+        FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+        WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+        ORDER BY i.relname),
+    'leaves', coalesce(leaves.oids, '[]')
+)::text
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN leaves ON leaves.top = c.oid
+WHERE c.oid IN (SELECT oid FROM tree)
+"""
+
+# No row version goes in for tables, so that VACUUM, TRUNCATE and temporary tables change nothing.
+_FINGERPRINT = f"""
+WITH users AS (SELECT * FROM pg_class c WHERE {_IS_USERS})
+SELECT count(*) || ':' || sum(hashtextextended(fact, 0)) FROM (
+    SELECT (oid, relname, relnamespace, relkind, relpersistence, relreplident, relowner, relacl,
+            relrowsecurity, relforcerowsecurity)::text FROM users
+    UNION ALL SELECT (attrelid, attnum, attname, atttypid, atttypmod, attnotnull, attgenerated, attacl)::text
+        FROM pg_attribute JOIN users ON users.oid = attrelid WHERE attnum > 0
+    UNION ALL SELECT (indrelid, i.relname, indkey, indisprimary, indisreplident, indisvalid)::text
+        FROM pg_index JOIN users ON users.oid = indrelid JOIN pg_class i ON i.oid = indexrelid
+        WHERE indisunique
+    UNION ALL SELECT (inhrelid, inhparent)::text FROM pg_inherits JOIN users ON users.oid = inhrelid
+    UNION ALL SELECT n::text FROM pg_namespace n WHERE nspname !~ '^pg_'
+    UNION ALL SELECT (p, obj_description(oid, 'pg_publication'))::text FROM pg_publication p
+    UNION ALL SELECT r::text FROM pg_publication_rel r
+    UNION ALL SELECT r::text FROM pg_roles r WHERE rolname = current_user
+    UNION ALL SELECT (roleid, member)::text FROM pg_auth_members
+    UNION ALL SELECT datacl::text FROM pg_database WHERE datname = current_database()
+    {{}}
+) AS facts (fact)
+"""
+
+
+def entries(connection: Connection) -> list[Entry]:
+    return [Entry(*row) for row in connection.execute(_ENTRIES)]
+
+
+def schemas(connection: Connection) -> list[str]:
+    return [name for (name,) in connection.execute("SELECT nspname FROM pg_namespace")]
+
+
+def relations(connection: Connection, oids: Collection[int]) -> dict[int, Relation]:
+    """These tables and all their partitions, but for any that was dropped meanwhile."""
+    rows = connection.execute(_RELATIONS, [list(oids)])
+    found = (msgspec.json.decode(text, type=Relation) for (text,) in rows)
+    return {relation.oid: relation for relation in found}
+
+
+def fingerprint(connection: Connection) -> str:
+    """Changes whenever a survey of the tables could give another answer."""
+    has_schema_publications = connection.info.server_version >= 150000
+    more = "UNION ALL SELECT n::text FROM pg_publication_namespace n" if has_schema_publications else ""
+    [(value,)] = connection.execute(_FINGERPRINT.format(more))
+    return str(value)

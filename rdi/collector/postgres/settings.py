@@ -1,0 +1,180 @@
+"""A PostgreSQL source's settings, and how to connect with them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import make_conninfo
+
+from rdi.collector.postgres.advanced import Advanced
+from rdi.collector.postgres.selection import Selection
+from rdi.errors import ConfigurationError
+from rdi.pipeline.sources import Source, SqlConnection
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+Autocreate = Literal["filtered", "all_tables", "disabled"]
+SnapshotMode = Literal["initial", "no_data", "initial_only", "always", "when_needed"]
+DecimalMode = Literal["string", "double", "precise"]
+
+_LONGEST_NAME = 63  # bytes; PostgreSQL would cut a longer one short
+_SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
+_NETWORK = {
+    "connect_timeout": "10",
+    "keepalives": "1",
+    "keepalives_idle": "20",
+    "keepalives_interval": "10",
+    "keepalives_count": "4",
+}
+# Values must be spelled alike whatever the server's defaults, and a paused snapshot must not be cut off.
+_SESSION = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "bytea_output": "hex",
+    "extra_float_digits": "3",
+    "lc_monetary": "C",
+    "row_security": "off",
+    "jit": "off",
+    "statement_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "idle_session_timeout": "0",
+    "transaction_timeout": "0",
+    "wal_sender_timeout": "60s",
+}
+# The join leaves out settings that an older server lacks.
+_SET_UP_SESSION = sql.SQL(
+    "SELECT set_config(name, value, false) FROM (VALUES {}) AS ours (name, value) "
+    "JOIN pg_settings USING (name)"
+).format(sql.SQL(", ").join(sql.SQL("({}, {})").format(*pair) for pair in _SESSION.items()))
+
+
+@dataclass(frozen=True)
+class Settings:
+    source: str
+    database: str
+    slot: str
+    slot_is_default: bool
+    publication: str
+    publication_is_default: bool
+    autocreate: Autocreate
+    snapshot_mode: SnapshotMode
+    decimal_mode: DecimalMode
+    skipped_operations: frozenset[str]
+    pipeline: str
+    autocreate_is_default: bool
+    selection: Selection
+    login: Mapping[str, str] = field(repr=False)  # libpq's parameters
+
+    @classmethod
+    def of(cls, pipeline_name: str, source_name: str, source: Source) -> "Settings":
+        if not isinstance(source.connection, SqlConnection) or source.connection.type != "postgresql":
+            raise ConfigurationError(f"the source {source_name} is not a PostgreSQL database")
+        advanced = Advanced(source.advanced.source)
+        login = _login(source.connection, source.databases, advanced)
+        # Names have no two dashes in a row, so two underscores tell where the pipeline's ends.
+        default_name = f"openrdi_{pipeline_name}__{source_name}".replace("-", "_")
+        slot, publication = _slot(advanced), _publication(advanced)
+        settings = cls(
+            source=source_name,
+            database=login.get("dbname", ""),
+            slot=slot or default_name,
+            slot_is_default=slot is None,
+            publication=publication or default_name,
+            publication_is_default=publication is None,
+            autocreate=advanced.choice("publication.autocreate.mode", "filtered", _values(Autocreate)),
+            snapshot_mode=advanced.choice(
+                "snapshot.mode", "initial", _values(SnapshotMode) | {"never": "no_data"}
+            ),
+            decimal_mode=advanced.choice("decimal.handling.mode", "string", _values(DecimalMode)),
+            skipped_operations=_skipped_operations(advanced),
+            pipeline=pipeline_name,
+            autocreate_is_default=not source.advanced.source.get("publication.autocreate.mode"),
+            selection=Selection.of(source, advanced),
+            login=login,
+        )
+        if problems := _problems(source, login) + advanced.problems():
+            raise ConfigurationError(
+                "\n".join(f"config.yaml: sources.{source_name}.{problem}" for problem in problems)
+            )
+        return settings
+
+    @property
+    def streams(self) -> bool:
+        return self.snapshot_mode != "initial_only"
+
+    def connect(self, replication: bool = False) -> Connection:
+        parameters = {
+            **_NETWORK,
+            **self.login,
+            "application_name": f"openrdi {self.pipeline} {self.source}",
+            "client_encoding": "UTF8",
+            "replication": "database" if replication else "false",
+        }
+        # A replication connection cannot prepare statements.
+        connection = psycopg.connect(make_conninfo("", **parameters), autocommit=True, prepare_threshold=None)
+        try:
+            connection.execute(_SET_UP_SESSION)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+def _values(choices: Any) -> dict[str, Any]:
+    return {value: value for value in get_args(choices)}
+
+
+def _login(connection: SqlConnection, databases: list[str], advanced: Advanced) -> dict[str, str]:
+    password = connection.password.get_secret_value() if connection.password else None
+    login = {
+        "host": advanced.take("database.hostname") or connection.host,
+        "port": advanced.take("database.port") or str(connection.port or 5432),
+        "dbname": advanced.take("database.dbname") or connection.database or next(iter(databases), None),
+        "user": advanced.take("database.user") or connection.user,
+        "password": advanced.take("database.password") or password,
+        "sslrootcert": advanced.take("database.sslrootcert"),
+        "sslcert": advanced.take("database.sslcert"),
+        "sslkey": advanced.take("database.sslkey"),
+        # Given none, OpenSSL would ask the terminal for an encrypted key's password.
+        "sslpassword": advanced.take("database.sslpassword") or "none",
+    }
+    # Whoever names a certificate does not expect a quiet fall back to plain text.
+    implied = "verify-ca" if login["sslrootcert"] else "require" if login["sslcert"] else "prefer"
+    login["sslmode"] = advanced.choice("database.sslmode", implied, {mode: mode for mode in _SSL_MODES})
+    return {name: value for name, value in login.items() if value}
+
+
+def _problems(source: Source, login: Mapping[str, str]) -> list[str]:
+    required = {"host": "host", "dbname": "database"}
+    problems = [f"connection: `{key}` is missing" for name, key in required.items() if name not in login]
+    if set(source.databases) - {login.get("dbname")}:
+        problems.append("databases: a PostgreSQL source reads one database; add a source for each other one")
+    return problems + [
+        f"tables.{name}: `exclude_columns` is only for MongoDB; list the wanted ones under `columns`"
+        for name, table in source.tables.items()
+        if table.exclude_columns
+    ]
+
+
+def _slot(advanced: Advanced) -> str | None:
+    name = advanced.take("slot.name")
+    if name and not re.fullmatch(rf"[a-z0-9_]{{1,{_LONGEST_NAME}}}", name):
+        advanced.refuse("slot.name", f"must be up to {_LONGEST_NAME} lower-case letters, digits and _")
+    return name
+
+
+def _publication(advanced: Advanced) -> str | None:
+    name = advanced.take("publication.name")
+    if name and (len(name.encode()) > _LONGEST_NAME or not name.isprintable()):
+        advanced.refuse("publication.name", f"must be up to {_LONGEST_NAME} bytes of printable text")
+    return name
+
+
+def _skipped_operations(advanced: Advanced) -> frozenset[str]:
+    operations = frozenset(advanced.items("skipped.operations")) - {"none"}
+    if not operations <= set("cudt"):
+        advanced.refuse("skipped.operations", "must be none, or some of c, u, d and t between commas")
+    return operations
