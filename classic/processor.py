@@ -7,8 +7,9 @@ import anyio
 
 from classic.transformer import Transformer
 from classic.worker import Worker
+from rdi.report import Phase, Report
 from rdi.store.checks import check_default_keys, check_targets
-from rdi.store.lease import OwnershipLost
+from rdi.store.lease import Lease, OwnershipLost
 from rdi.store.stages import Deployment, Stages
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,13 @@ class Processor:
         self._scope = anyio.CancelScope()
         self._worker: Worker | None = None
         self._stopping = False
+        self._stages: Stages | None = None
+        self._lease: Lease | None = None
+
+    def report(self) -> Report:
+        standing_by = self._lease and self._lease.is_standing_by
+        phase: Phase = "running" if self._worker else "standby" if standing_by else "starting"
+        return Report(phase, self._stages.retry.troubles if self._stages else [])
 
     def stop(self) -> None:
         self._stopping = True
@@ -41,14 +49,14 @@ class Processor:
 
     async def _serve_one_term(self) -> None:
         async with contextlib.AsyncExitStack() as cleanup:
-            stages = cleanup.enter_context(contextlib.closing(Stages(self._deployment)))
+            stages = self._stages = cleanup.enter_context(contextlib.closing(Stages(self._deployment)))
             lua_targets = await check_targets(stages)
             if not stages.settings.use_native_json_merge:
                 lua_targets = set(self._deployment.pipeline.config.targets)
             transformer = cleanup.enter_context(contextlib.closing(Transformer(stages, lua_targets)))
             await check_default_keys(stages, transformer.engine)
 
-            lease = stages.lease()
+            lease = self._lease = stages.lease()
             cleanup.push_async_callback(lease.release)
             self._worker = Worker(stages, transformer, await lease.acquire())
             cleanup.callback(setattr, self, "_worker", None)

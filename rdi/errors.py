@@ -6,6 +6,11 @@ class RdiError(Exception):
 
     exit_status = 1
 
+    def __init__(self, message: str, remedy: str | None = None) -> None:
+        super().__init__(f"{message}; {remedy}" if remedy else message)
+        self.message = message
+        self.remedy = remedy
+
 
 class ConfigurationError(RdiError):
     """The user has to change a file, a flag or a server setting; trying again will not help."""

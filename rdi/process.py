@@ -1,4 +1,4 @@
-"""What our child processes have in common: how they start, report failure and end."""
+"""A child process's side: how it takes its order, reports, and ends."""
 
 import ctypes
 import gc
@@ -6,17 +6,29 @@ import logging
 import os
 import pickle
 import signal
-import subprocess
 import sys
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
+
+import anyio
+import msgspec
 
 from rdi import logs
 from rdi.errors import RdiError
+from rdi.report import Report, Trouble
 
 log = logging.getLogger(__name__)
 _PR_SET_PDEATHSIG = 1
+_REPORT_SECONDS = {"starting": 0.05, "standby": 0.1, "running": 0.5}
+
+
+class Work(Protocol):
+    async def run(self) -> None: ...
+
+    def stop(self) -> None:
+        """Makes run() return soon."""
+
+    def report(self) -> Report: ...
 
 
 def die_with_parent(ending: int = signal.SIGKILL) -> None:
@@ -24,35 +36,56 @@ def die_with_parent(ending: int = signal.SIGKILL) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ending)
 
 
-def start_child(module: str, order: object) -> "subprocess.Popen[bytes]":
-    """The order goes through a pipe, as it holds secrets."""
-    # Ctrl-C is the parent's to handle: it would end a child that is still starting with a traceback.
-    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
-    child = subprocess.Popen(
-        [sys.executable, "-P", "-m", module], stdin=subprocess.PIPE, preexec_fn=ignore_ctrl_c
-    )
-    assert child.stdin
-    with child.stdin:
-        pickle.dump((os.getpid(), logging.getLogger().level, order), child.stdin)
-    return child
-
-
-def child_main(work: Callable[[Any], object]) -> None:
+def child_main(make_work: Callable[[Any], Work]) -> None:
     die_with_parent(signal.SIGTERM)
-    parent, log_level, order = pickle.load(sys.stdin.buffer)
+    parent, log_settings, order = pickle.load(sys.stdin.buffer)
     if os.getppid() != parent:
         return
-    logs.set_up(log_level)
+    logs.set_up(log_settings)
     # A batch allocates many objects and frees them all, so frequent collections would find nothing.
     gc.freeze()
     gc.set_threshold(100_000)
     status = 0
     try:
-        work(order)
+        anyio.run(_work_until_signalled, make_work, order, backend_options={"use_uvloop": True})
     except* RdiError as group:
-        error: BaseException = group
+        error: Any = group
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         log.error("%s", error)
-        status = getattr(error, "exit_status", 1)
+        _send(msgspec.json.encode(Report(failure=Trouble(error.message, error.remedy))))
+        status = error.exit_status
     sys.exit(status)  # inside except*, Python before 3.11.4 would wrap it in a group
+
+
+async def _work_until_signalled(make_work: Callable[[Any], Work], order: object) -> None:
+    work = make_work(order)
+
+    async def stop_on_signal() -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM) as signals:
+            async for _ in signals:
+                work.stop()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(stop_on_signal)
+        tasks.start_soon(_keep_reporting, work)
+        await work.run()
+        tasks.cancel_scope.cancel()
+
+
+async def _keep_reporting(work: Work) -> None:
+    sent = b""
+    while True:
+        report = work.report()
+        if (line := msgspec.json.encode(report)) != sent:
+            # In a thread, so that a supervisor that has stopped reading does not stop the data.
+            await anyio.to_thread.run_sync(_send, line, abandon_on_cancel=True)
+            sent = line
+        await anyio.sleep(_REPORT_SECONDS[report.phase])
+
+
+def _send(line: bytes) -> None:
+    try:
+        os.write(sys.stdout.fileno(), line + b"\n")
+    except BrokenPipeError:
+        log.debug("the supervisor is gone")

@@ -38,7 +38,7 @@ def options(
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Keeps Redis in step with a database by change data capture."""
-    logs.set_up(log_level.name)
+    logs.set_up(logs.Settings(log_level.name))
 
 
 @app.command()
@@ -52,7 +52,10 @@ def run(
         Path | None, typer.Option(envvar="RDI_STATE_DIR", help="Where the private database lives.")
     ] = None,
     exit_when_drained: Annotated[
-        bool, typer.Option("--exit-when-drained", help="Exit once the streams are empty.")
+        bool, typer.Option("--exit-when-drained", help="Exit once snapshots are done and streams are empty.")
+    ] = False,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Forget positions and backlog, and take a new snapshot.")
     ] = False,
 ) -> None:
     """Run one pipeline in the foreground. ${...} references come from the environment."""
@@ -64,12 +67,12 @@ def run(
 
     check_pipeline_name(pipeline)
     loaded = load_pipeline(folder, os.environ, check_expression)
-    foreground.check_runnable(loaded)
+    foreground.check(pipeline, loaded)
     with contextlib.ExitStack() as cleanup:
         url = rdi_url or cleanup.enter_context(
             private_redis(state.StateFolder(state_dir or state.default_path()))
         )
-        status = foreground.run(pipeline, loaded, parse_url(url), exit_when_drained)
+        status = foreground.run(pipeline, loaded, parse_url(url), exit_when_drained, reset)
     raise typer.Exit(status)
 
 

@@ -27,12 +27,9 @@ class Problem:
 class InvalidPipeline(ConfigurationError):
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = sorted(dict.fromkeys(problems), key=lambda problem: (problem.file, problem.line or 0))
-        super().__init__(self.problems)
-
-    def __str__(self) -> str:
         count = len(self.problems)
         heading = f"The pipeline has {count} problem{'' if count == 1 else 's'}:"
-        return "\n".join([heading, *map(str, self.problems)])
+        super().__init__("\n".join([heading, *map(str, self.problems)]))
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -8,10 +8,14 @@ from typing import Any, TypeVar
 
 import redis
 
+from rdi.collector import kinds
 from rdi.errors import ConfigurationError
 from rdi.pipeline.config import RedisConnection
 from rdi.pipeline.model import Pipeline
-from rdi.process import start_child
+from rdi.service.components import check_runnable, components_of
+from rdi.service.progress import SnapshotProgress
+from rdi.service.reset import reset
+from rdi.service.supervisor import Supervisor
 from rdi.store import connect, overview
 from rdi.store.keys import Keys
 from rdi.store.stages import Deployment
@@ -22,43 +26,45 @@ Result = TypeVar("Result")
 _POLL_SECONDS = 0.05
 
 
-def check_runnable(pipeline: Pipeline) -> None:
+def check(name: str, pipeline: Pipeline) -> None:
     if not pipeline.config.sources:
         raise ConfigurationError("config.yaml has no sources, so there is nothing to run")
-    if pipeline.config.processors.type != "classic":
-        raise ConfigurationError(
-            "this release has only the classic processor; set processors.type to classic"
-        )
-    for name, source in pipeline.config.sources.items():
-        if source.type != "external" and source.active:
-            raise ConfigurationError(
-                f"source {name} has type {source.type}, and this release has no collector; "
-                "set its type to external and let Debezium write the streams"
-            )
+    check_runnable(pipeline)
+    kinds.check_before_start(name, pipeline)
 
 
-def run(name: str, pipeline: Pipeline, database: RedisConnection, exit_when_drained: bool) -> int:
+def run(
+    name: str, pipeline: Pipeline, database: RedisConnection, exit_when_drained: bool, afresh: bool
+) -> int:
     """Gives the exit status."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    with connect.client(database) as client:
+    supervisor = Supervisor()
+    with connect.client(database) as client, SnapshotProgress() as progress:
         while not (keys := _if_reachable(lambda: overview.keys_of(client, name), log.warning)):
             if stop.wait(1):
                 return 0
-        processor = start_child("classic", Deployment(name, keys, database, pipeline))
+        deployment = Deployment(name, keys, database, pipeline)
+        if afresh:
+            reset(client, deployment)
+        wanted = components_of(deployment)
         try:
-            while processor.poll() is None and not stop.wait(_POLL_SECONDS):
-                if exit_when_drained and _if_reachable(lambda: _is_drained(client, keys), log.debug):
+            while not stop.is_set():
+                supervisor.step(wanted)
+                members = supervisor.members.values()
+                # Nobody is there to mend the cause, so what the service would retry ends the run.
+                if refusal := max(member.refusal or 0 for member in members):
+                    return refusal
+                progress.show([member.report.collecting for member in members])
+                if exit_when_drained and _if_reachable(
+                    lambda: _is_drained(supervisor, client, keys), log.debug
+                ):
                     break
+                stop.wait(_POLL_SECONDS)
         finally:
-            asked = processor.poll() is None
-            processor.terminate()
-            status = processor.wait()
-    if status < 0 and not (asked and status == -signal.SIGTERM):
-        log.error("the processor was ended by signal %d", -status)
-        return 1
-    return max(status, 0)
+            supervisor.stop_all()
+    return 0
 
 
 def _if_reachable(ask: Callable[[], Result], complain: Callable[..., None]) -> Result | None:
@@ -69,10 +75,12 @@ def _if_reachable(ask: Callable[[], Result], complain: Callable[..., None]) -> R
         return None
 
 
-def _is_drained(client: Any, keys: Keys) -> bool:
-    # Waiting for an owner makes the exit status tell whether the processor could start.
-    if overview.owner_status(client, keys) is None:
-        return False
+def _is_drained(supervisor: Supervisor, client: Any, keys: Keys) -> bool:
+    # Waiting for each process makes the exit status tell whether it could start.
+    for member in supervisor.members.values():
+        report = member.report
+        if report.phase == "starting" or (report.collecting and not report.collecting.caught_up):
+            return False
     streams = overview.statistics(client, keys).values()
     if any(stream.pending for stream in streams):
         return False

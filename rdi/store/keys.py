@@ -15,9 +15,22 @@ def glob_escape(text: str) -> str:
 @dataclass(frozen=True)
 class Keys:
     tag: str
+    scope: str = ""
+
+    def of_source(self, source: str) -> "Keys":
+        """A collector has a `meta` and a `lease` of its own, and a `state`."""
+        return Keys(self.tag, f"source:{source}:")
+
+    @property
+    def own_prefix(self) -> str:
+        return f"openrdi:{{{self.tag}}}:{self.scope}"
 
     def _own(self, name: str) -> str:
-        return f"openrdi:{{{self.tag}}}:{name}"
+        return self.own_prefix + name
+
+    @property
+    def state(self) -> str:
+        return self._own("state")
 
     @property
     def meta(self) -> str:

@@ -66,15 +66,18 @@ class Lease:
         self._retry = retry
         self._status = status
         self._token = secrets.token_hex(8)
+        self.is_standing_by = False
 
     async def acquire(self) -> Ownership:
         """Stands by for as long as another processor holds the lease."""
         reply = await self._run(scripts.ACQUIRE, FORMAT_VERSION)
         if reply is None:
-            log.info("another processor owns the pipeline; standing by")
+            log.info("another process holds the lease; standing by")
+        self.is_standing_by = reply is None
         while reply is None:
             await anyio.sleep(STANDBY_SECONDS)
             reply = await self._run(scripts.ACQUIRE, FORMAT_VERSION)
+        self.is_standing_by = False
         if isinstance(reply, bytes):
             raise ConfigurationError(
                 f"the RDI database holds format {reply.decode()}, and this release reads format "

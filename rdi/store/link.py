@@ -45,6 +45,11 @@ class _Connection(redis.asyncio.Connection):
         assert self._reader and self._writer
         return self._reader, self._writer
 
+    def abort(self) -> None:
+        self.streams()[1].transport.abort()
+        self._parser.on_disconnect()
+        self._reader = self._writer = None
+
 
 class Link:
     def __init__(self, name: str, server: RedisConnection) -> None:
@@ -118,4 +123,4 @@ class Link:
     def close(self) -> None:
         if self._parser is not None:
             self._parser = None
-            self._connection.streams()[1].transport.abort()
+            self._connection.abort()

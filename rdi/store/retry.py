@@ -7,6 +7,7 @@ from typing import TypeVar
 import anyio
 
 from rdi.pipeline.config import Processors
+from rdi.report import Trouble
 from rdi.store.link import Link, Outage
 
 log = logging.getLogger(__name__)
@@ -22,16 +23,21 @@ class Retrier:
     def problems(self) -> list[str]:
         return sorted(set(self._problems.values()))
 
+    @property
+    def troubles(self) -> list[Trouble]:
+        remedy = "mend the server or the connection's settings; it is retried, and nothing is lost"
+        return [Trouble(problem, remedy) for problem in self.problems]
+
     async def __call__(
         self, link: Link, attempt: Callable[[], Awaitable[Result]], longest_pause: float = float("inf")
     ) -> Result:
-        pauses = enumerate(self._pauses(), 1)
+        waits = enumerate(pauses(self._settings), 1)
         try:
             while True:
                 try:
                     return await attempt()
                 except Outage as outage:
-                    count, pause = next(pauses)
+                    count, pause = next(waits)
                     self.report(link, str(outage), count)
                     await anyio.sleep(min(pause, longest_pause))
         finally:
@@ -42,10 +48,10 @@ class Retrier:
         level = logging.WARNING if attempts < self._settings.retry_max_attempts else logging.ERROR
         log.log(level, "%s; trying again (attempt %d), nothing is lost", message.rstrip("."), attempts)
 
-    def _pauses(self) -> Iterator[float]:
-        yield 0  # most often the server only closed an idle connection
-        longest = self._settings.retry_max_delay_ms
-        delay = min(self._settings.retry_initial_delay_ms, longest)
-        while True:
-            yield delay / 1000
-            delay = min(delay * 2, longest)
+
+def pauses(settings: Processors) -> Iterator[float]:
+    yield 0  # most often the server only closed an idle connection
+    delay = min(settings.retry_initial_delay_ms, settings.retry_max_delay_ms)
+    while True:
+        yield delay / 1000
+        delay = min(delay * 2, settings.retry_max_delay_ms)

@@ -41,6 +41,7 @@ def native_merge(key: str, patch: bytes) -> list[bytes]:
 class DataType(ABC):
     redis_type: ClassVar[str]
     fills_key: ClassVar[bool] = True  # a row is the whole key, not one member of it
+    keeps_unnamed_fields: ClassVar[bool] = False
 
     @abstractmethod
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]: ...
@@ -51,6 +52,7 @@ class DataType(ABC):
 
 class Hash(DataType):
     redis_type = "hash"
+    keeps_unnamed_fields = True
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
         key = word(key)
@@ -135,6 +137,7 @@ class JsonReplace(DataType):
 
 class JsonMerge(DataType):
     redis_type = "ReJSON-RL"
+    keeps_unnamed_fields = True
 
     def __init__(self, merge: Merge) -> None:
         self._merge = merge

@@ -9,8 +9,6 @@ from rdi.transform.logical_types import converter_for, row_converter_for
 from rdi.transform.values import UNAVAILABLE, RecordError, Row
 
 MAX_EVENT_BYTES = 64 * 2**20
-# In `source.version`: our collectors send real old values or none, and repeat large ones on a key change.
-NATIVE_COLLECTOR = "openrdi"
 is_null = (b"default", b"", b"null").__contains__  # Debezium Server's Redis sink writes the first
 _UNSET: Any = None
 
@@ -19,11 +17,11 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
     """The part of an event's `source` that is the same for a whole table."""
 
     connector: str | None = None
-    version: str | None = None
     name: str | None = None
     db: str | None = None
     schema: str | None = None
     table: str | None = None
+    full_identity: bool | None = None  # only our collectors tell whether old rows are whole
 
 
 class Record(msgspec.Struct, gc=False):
@@ -39,6 +37,8 @@ class Record(msgspec.Struct, gc=False):
     row: Row = _UNSET  # what outputs store
     is_shadow: bool = False  # the old row of an event, run through the job to learn its old key
     move_id: str | None = None  # shared by the delete and the create of one key change
+    key_change: bool = False  # a delete that says that the create follows
+    removed: list[str] | None = None  # columns that the table no longer has
     failure: tuple[str, str] | None = None  # step and reason
 
 
@@ -49,6 +49,8 @@ class Envelope(msgspec.Struct, gc=False):
     source: Origin = Origin()
     schema: msgspec.Raw = msgspec.Raw()
     payload: "Envelope | None" = None
+    key_change: bool = False
+    removed_fields: list[str] | None = None
 
 
 class _WrappedKey(msgspec.Struct):
@@ -77,6 +79,7 @@ def decode(entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
     record = Record(entry, op, event.source, _key(raw_key), before, None if op == "d" else after)
     if op in ("r", "c", "u") and after is None:
         raise RecordError(f"an event with op {op!r} has no after")
+    record.removed = event.removed_fields
     if op != "r":
         _mark_gaps(record)
     if outer.schema and (convert := row_converter_for(bytes(outer.schema))):
@@ -84,7 +87,10 @@ def decode(entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
             if row:
                 convert(row)
     if op == "d":
+        record.key_change = event.key_change
         _mark_key_only(record)
+    elif before and record.origin.full_identity is False:
+        record.before = _sent(before)
     return record
 
 
@@ -124,15 +130,21 @@ def _mark_gaps(record: Record) -> None:
         record.has_gaps = True
 
 
+def _sent(before: Row) -> Row:
+    """Columns of a replica identity cannot be null, so a null was not sent."""
+    return {name: value for name, value in before.items() if value is not None}
+
+
 def _mark_key_only(record: Record) -> None:
     key, before = record.key or {}, record.before or {}
-    made_up = (
-        record.origin.connector == "postgresql"
-        and record.origin.version != NATIVE_COLLECTOR
-        and gaps.is_key_only(before, key)
-    )
-    if key and (made_up or before.keys() <= key.keys()):
-        record.before = dict.fromkeys(before, UNAVAILABLE) | key
+    origin = record.origin
+    if origin.full_identity is None:
+        made_up = origin.connector == "postgresql" and gaps.is_key_only(before, key)
+        partial, sent = made_up or before.keys() <= key.keys(), key
+    else:
+        partial, sent = not origin.full_identity, _sent(before) | key
+    if key and partial:
+        record.before = dict.fromkeys(before, UNAVAILABLE) | sent
         record.has_gaps = record.key_only = True
     elif not before:
         raise RecordError("the delete has neither a key nor a before")

@@ -33,5 +33,10 @@ def pair_key_changes(records: list[Record], batch: Batch) -> None:
             record.move_id = move_id(record)
     # The create may be the first entry of the next batch.
     last = records[-1] if records else None
-    if last and last.op == "d" and UNAVAILABLE in (last.before or {}).values():
+    if last and last.op == "d" and _may_be_key_change(last):
         last.move_id = move_id(last) if position(last)[0] in _ONE_ROW_A_POSITION else None
+
+
+def _may_be_key_change(delete: Record) -> bool:
+    told = delete.origin.full_identity is not None
+    return (delete.key_change or not told) and UNAVAILABLE in (delete.before or {}).values()

@@ -36,7 +36,12 @@ class Output:
         result = []
         for record, place, life in zip(records, places, lives, strict=True):
             try:
-                if simple and type(place) is tuple and record.op != "d" and not record.has_gaps:
+                if (
+                    simple
+                    and type(place) is tuple
+                    and record.op != "d"
+                    and not (record.has_gaps or record.removed)
+                ):
                     result.append(write(place[0], place[1], record.row, record))
                 elif record.entry in deleted:
                     result.append(self._apply(record, old_places[record.entry], None, life))
@@ -57,7 +62,10 @@ class Output:
         left = old if isinstance(old, tuple) and old != place and not self.appends else None
         if record.op == "d" and not self.appends:
             return [self._remove(gone, record.move_id) for gone in (left, place) if gone]
-        row = self._mapped(record.row)
+        row = record.row
+        if record.removed and self.data_type.keeps_unnamed_fields:
+            row = dict.fromkeys(record.removed) | row
+        row = self._mapped(row)
         commands = []
         if record.move_id and (left or record.op == "c") and not self.appends and has_gap(row):
             if self._expire and life is UNAVAILABLE:

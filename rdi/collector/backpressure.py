@@ -1,0 +1,75 @@
+"""Holds a collector back while its streams are long or the RDI database is nearly full."""
+
+import logging
+import re
+import time
+
+import anyio
+
+from rdi.collector.sink import SinkSettings
+from rdi.report import Collecting
+from rdi.resp import pack_command
+from rdi.store.keys import glob_escape
+from rdi.store.link import Link
+from rdi.store.retry import Retrier
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_BYTES = 2**19
+_PAUSE_SECONDS = 0.05
+_LOG_SECONDS = 60
+_MEMORY = re.compile(rb"^(used_memory|maxmemory):(\d+)", re.MULTILINE)
+
+
+class Backpressure:
+    def __init__(
+        self, link: Link, prefix: str, retry: Retrier, settings: SinkSettings, status: Collecting
+    ) -> None:
+        self._link = link
+        self._prefix = prefix
+        self._retry = retry
+        self._settings = settings
+        self._status = status
+        self._entry_bytes: dict[str, float] = {}  # a recent mean, by stream
+        self._unseen_bytes = _LOOK_EVERY_BYTES
+        self._logged_at = float("-inf")
+
+    async def open(self) -> None:
+        """Counts what an earlier run left in the streams."""
+        async for page in self._link.scan(glob_escape(self._prefix) + "*", "stream"):
+            for stream in page:
+                entries = await self._link.call("XRANGE", stream, "-", "+", "COUNT", 1)
+                self._entry_bytes[stream.decode()] = sum(map(len, entries[0][1])) if entries else 0
+
+    async def admit(self, sizes: dict[str, tuple[int, int]]) -> None:
+        """Waits until there is room for a batch, given as entries and bytes by stream."""
+        for stream, (entries, size) in sizes.items():
+            weight = min(1, entries / 500) if self._entry_bytes.get(stream) else 1
+            self._entry_bytes[stream] = weight * size / entries + (1 - weight) * self._entry_bytes.get(
+                stream, 0
+            )
+            self._unseen_bytes += size
+        if self._unseen_bytes < _LOOK_EVERY_BYTES:
+            return
+        self._unseen_bytes = 0
+        while cause := await self._retry(self._link, self._cause_to_wait):
+            self._status.paused = True
+            if time.monotonic() > self._logged_at + _LOG_SECONDS:
+                self._logged_at = time.monotonic()
+                log.info("slowing down until the processor catches up: %s", cause)
+            await anyio.sleep(_PAUSE_SECONDS)
+        self._status.paused = False
+
+    async def _cause_to_wait(self) -> str | None:
+        requests = [("INFO", "memory"), *(("XLEN", stream) for stream in self._entry_bytes)]
+        info, *lengths = await self._link.exchange(b"".join(map(pack_command, requests)), len(requests))
+        sizes = zip(lengths, self._entry_bytes.values(), strict=True)
+        backlog = sum(length * size for length, size in sizes if isinstance(length, int))
+        if backlog > self._settings.backlog_bytes:
+            return f"{backlog / 2**20:.0f} MB wait in the streams"
+        # Some servers refuse INFO or leave maxmemory out. With no backlog, waiting would free nothing.
+        memory = {name: int(size) for name, size in _MEMORY.findall(info if isinstance(info, bytes) else b"")}
+        limit = memory.get(b"maxmemory", 0) * self._settings.memory_share
+        if backlog and limit and memory.get(b"used_memory", 0) > limit:
+            return "the RDI database is near its maxmemory"
+        return None

@@ -1,0 +1,90 @@
+"""What a source's thread sees of the sink. One batch is written while the next is gathered."""
+
+import asyncio
+import logging
+import time
+from concurrent.futures import Future
+
+from rdi.collector.backpressure import Backpressure
+from rdi.collector.sink import Sink
+from rdi.report import Collecting, Trouble
+from rdi.resp import pack_command
+
+log = logging.getLogger(__name__)
+
+BATCH_BYTES = 2**20
+Event = tuple[bytes, bytes]  # key and value
+
+
+class Feed:
+    def __init__(self, sink: Sink, backpressure: Backpressure, prefix: str, status: Collecting) -> None:
+        self.status = status
+        self.outage: Trouble | None = None
+        self.notices: list[Trouble] = []  # troubles that do not stop the collection
+        self._sink = sink
+        self._backpressure = backpressure
+        self._prefix = prefix
+        self._loop = asyncio.get_running_loop()
+        self._writing: Future[None] | None = None
+        self._start_batch()
+
+    def _start_batch(self) -> None:
+        self._commands: list[bytes] = []
+        self._changes: dict[str, str] = {}
+        self._sizes: dict[str, tuple[int, int]] = {}
+        self._bytes = 0
+
+    @property
+    def stored(self) -> dict[str, str]:
+        """The source's state, as far as the RDI database has taken it."""
+        return self._sink.state
+
+    def add(self, table: str, op: str, events: list[Event]) -> None:
+        """`table` is schema.table."""
+        stream = self._prefix + table
+        commands = [pack_command(("XADD", stream, "*", "key", key, "value", value)) for key, value in events]
+        if not commands:
+            return
+        self._commands += commands
+        size = sum(map(len, commands))
+        entries, earlier = self._sizes.get(stream, (0, 0))
+        self._sizes[stream] = entries + len(commands), earlier + size
+        self._bytes += size
+        self.status.events[op] = self.status.events.get(op, 0) + len(commands)
+        if self._bytes >= BATCH_BYTES:
+            self.flush()
+
+    def remember(self, **state: str) -> None:
+        """Stored with, and never before, the events added so far. `position` is the place in the log."""
+        self._changes |= state
+
+    def flush(self) -> None:
+        """Blocks while the batch before is being written, and so under backpressure."""
+        if not (self._commands or self._changes):
+            return
+        self._wait()
+        if self._commands:
+            self.status.last_event_ms = int(time.time() * 1000)
+        write = self._write(self._commands, self._changes, self._sizes)
+        self._writing = asyncio.run_coroutine_threadsafe(write, self._loop)
+        self._start_batch()
+
+    def settle(self) -> None:
+        """Returns once the RDI database has everything."""
+        self.flush()
+        self._wait()
+
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    async def _write(
+        self, commands: list[bytes], changes: dict[str, str], sizes: dict[str, tuple[int, int]]
+    ) -> None:
+        await self._backpressure.admit(sizes)
+        await self._sink.write(commands, changes)
+
+    def check(self) -> None:
+        """Raises what the last write raised, for a source that has nothing to add."""
+        if self._writing and self._writing.done():
+            self._wait()

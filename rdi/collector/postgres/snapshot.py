@@ -1,0 +1,106 @@
+"""Copies tables as they were in an exported snapshot."""
+
+import logging
+import time
+
+import psycopg
+from psycopg import sql
+
+from rdi.collector.feed import Feed
+from rdi.collector.postgres.catalog import Table
+from rdi.collector.postgres.events import Column, Encoder, Types
+from rdi.collector.postgres.pgoutput import Transaction
+from rdi.collector.postgres.settings import Settings
+from rdi.collector.postgres.slots import Export
+from rdi.collector.postgres.state import State, TableState
+from rdi.collector.postgres.wire import Connection, Copy
+
+log = logging.getLogger(__name__)
+
+_CHUNK_BYTES = 2**17
+# pg_class is read as of the snapshot, pg_relation_filenode as of now.
+_WAS_REWRITTEN = """
+    SELECT count(*) = 0 OR bool_or(relfilenode <> coalesce(pg_relation_filenode(oid), 0)) FROM pg_class
+    WHERE oid = %(oid)s AND oid = to_regclass(%(name)s)
+       OR oid IN (SELECT relid FROM pg_partition_tree(%(oid)s::oid::regclass))"""
+
+
+class Snapshot:
+    def __init__(self, settings: Settings, types: Types, state: State, feed: Feed) -> None:
+        self._settings = settings
+        self._types = types
+        self._state = state
+        self._feed = feed
+
+    def take(self, tables: list[Table], export: Export) -> None:
+        status = self._feed.status
+        status.snapshot = {str(table): (0, table.estimated_rows) for table in tables}
+        status.sync_mode = "snapshot"
+        with self._settings.connect() as connection:
+            for table in tables:
+                # A transaction a table, so that a finished table is not kept locked.
+                connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(export.snapshot))
+                rows = self._copy(connection, table, export.lsn)
+                connection.execute("COMMIT")
+                self._state.tables[str(table)].phase = "done"
+                self._state.save(self._feed)
+                status.snapshot[str(table)] = rows, rows
+                log.info("snapshot of %s: %d rows", table, rows)
+        self._feed.settle()
+
+    def _copy(self, connection: Connection, table: Table, lsn: int) -> int:
+        name = sql.Identifier(table.schema, table.name)
+        rows: sql.Composable = name if table.partitioned else sql.SQL("ONLY {}").format(name)
+        if table.snapshot_sql:
+            rows = sql.SQL("({}\n) AS snapshot").format(sql.SQL(table.snapshot_sql.strip().rstrip(";")))
+        columns = [
+            column
+            for column in _columns(connection, rows)
+            if table.captures(column.name) or column.name in table.key
+        ]
+        # The query above locked the table. A rewrite before that would show us no rows at all.
+        if connection.execute(_WAS_REWRITTEN, {"oid": table.oid, "name": name.as_string()}).fetchall()[0][0]:
+            raise psycopg.OperationalError(f"{table} was rewritten or replaced while its snapshot began")
+        encoder = self._begin(table, columns, lsn)
+        wanted = sql.SQL(", ").join(sql.Identifier(column.name) for column in columns)
+        copy = Copy(connection, sql.SQL("COPY (SELECT {} FROM {}) TO STDOUT").format(wanted, rows))
+        done, size = 0, 0
+        chunk: list[bytes] = []
+        while not copy.is_over:
+            for row in copy.received():
+                chunk.append(bytes(row))
+                size += len(row)
+            if size >= _CHUNK_BYTES or copy.is_over:
+                self._feed.add(str(table), "r", encoder.snapshot(chunk, lsn))
+                done += len(chunk)
+                self._feed.status.snapshot[str(table)] = done, table.estimated_rows
+                chunk, size = [], 0
+            elif not copy.wait(1):
+                self._feed.flush()
+        return done
+
+    def _begin(self, table: Table, columns: list[Column], lsn: int) -> Encoder:
+        state, feed = self._state, self._feed
+        earlier = state.tables.get(str(table))
+        state.tables[str(table)] = TableState(
+            table.oid, table.key, columns=earlier.columns if earlier else []
+        )
+        removed = state.removed_columns(table, [column.name for column in columns])
+        encoder = Encoder(self._types, self._settings, table, columns, removed)
+        if earlier and earlier.phase == "stale":
+            log.warning("changes of %s were missed; removing its keys before its snapshot", table)
+            feed.add(
+                str(table), "t", encoder.truncate(lsn, Transaction(lsn, int(time.time() * 1000), 0, lsn))
+            )
+        state.save(feed)
+        return encoder
+
+
+def _columns(connection: Connection, rows: sql.Composable) -> list[Column]:
+    result = connection.execute(sql.SQL("SELECT * FROM {} LIMIT 0").format(rows)).pgresult
+    assert result
+    return [
+        Column((result.fname(at) or b"").decode(), result.ftype(at), result.fmod(at))
+        for at in range(result.nfields)
+    ]

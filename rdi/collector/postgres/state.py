@@ -1,0 +1,47 @@
+"""What a PostgreSQL collector stores in the RDI database, beside its position."""
+
+from collections.abc import Mapping
+from typing import Literal, Self
+
+import msgspec
+
+from rdi.collector.feed import Feed
+from rdi.collector.postgres.catalog import Table
+
+
+class TableState(msgspec.Struct):
+    oid: int
+    key: tuple[str, ...]
+    # partial: some rows are out, so its changes must be too. stale: its keys cannot be mended by changes.
+    phase: Literal["partial", "done", "stale"] = "partial"
+    columns: list[str] = msgspec.field(default_factory=list)  # all that it has ever sent
+
+
+class State(msgspec.Struct):
+    origin: str  # the server, database and slot that the position belongs to
+    made_slot: bool = False
+    tables: dict[str, TableState] = msgspec.field(default_factory=dict)
+
+    @classmethod
+    def read(cls, stored: Mapping[str, str]) -> Self | None:
+        return msgspec.json.decode(stored["postgres"], type=cls) if "postgres" in stored else None
+
+    def save(self, feed: Feed) -> None:
+        feed.remember(postgres=msgspec.json.encode(self).decode())
+
+    def phase(self, table: Table) -> str:
+        known = self.tables.get(str(table))
+        return known.phase if known else "new"
+
+    def follow(self, tables: list[Table]) -> None:
+        """Marks the tables whose changes we miss from now on, and those replaced under their name."""
+        captured = {str(table): (table.oid, table.key) for table in tables}
+        for name, known in self.tables.items():
+            if captured.get(name) != (known.oid, known.key):
+                known.phase = "stale"
+
+    def removed_columns(self, table: Table, present: list[str]) -> list[str]:
+        """Also takes note of new ones."""
+        known = self.tables[str(table)]
+        known.columns += [name for name in present if name not in known.columns and table.captures(name)]
+        return [name for name in known.columns if name not in present]

@@ -1,0 +1,153 @@
+"""Follows the replication slot, and confirms to it only what the RDI database has long had."""
+
+import struct
+import time
+from collections import deque
+from collections.abc import Callable
+
+import psycopg
+from psycopg import sql
+
+from rdi.collector.feed import Feed
+from rdi.collector.postgres import pgoutput
+from rdi.collector.postgres.catalog import Table
+from rdi.collector.postgres.events import Encoder, Types
+from rdi.collector.postgres.settings import Settings
+from rdi.collector.postgres.state import State
+from rdi.collector.postgres.wire import Copy, format_lsn
+
+# An RDI database that syncs its log every second can lose two. Until they are over, the slot keeps them.
+CONFIRM_AFTER_SECONDS = 3
+_TICK_SECONDS = 1
+_SILENCE_SECONDS = 90
+
+_DATA, _BEGIN, _COMMIT, _RELATION, _TRUNCATE = b"wBCRT"
+_OPCODES = dict(zip(b"IUD", "cud", strict=True))
+_lsn_of = struct.Struct("!Q").unpack_from
+_HEADER_BYTES = 25
+
+
+class TablesChanged(Exception):
+    """What is captured has to be worked out again."""
+
+
+class Stream:
+    def __init__(
+        self, settings: Settings, types: Types, tables: list[Table], state: State, feed: Feed
+    ) -> None:
+        self._settings = settings
+        self._types = types
+        self._state = state
+        self._feed = feed
+        self._tables = {table.oid: table for table in tables if state.phase(table) in ("partial", "done")}
+        self._encoders: dict[int, tuple[str, Encoder]] = {}
+        self._transaction: pgoutput.Transaction | None = None
+        self._position = self._last_commit = self._saved = int(feed.stored["position"])
+        self._stored_at: deque[tuple[float, int]] = deque()
+        self._confirmed = 0
+        self._end = float("inf")
+
+    def catch_up(self, end: int) -> None:
+        """Takes exactly the transactions that committed before `end`."""
+        self._end = end
+        self.follow(end, lambda: None)
+        self._feed.remember(position=str(end))
+
+    def follow(self, goal: int, each_second: Callable[[], None]) -> None:
+        with self._settings.connect(replication=True) as connection:
+            copy = Copy(connection, self._start_command())
+            heard_at = tick_at = time.monotonic()
+            while self._position < self._end:
+                self._take(copy)
+                if self._position >= goal and self._end > goal and not self._feed.status.caught_up:
+                    self._save_position()
+                    self._feed.settle()
+                    self._feed.status.caught_up = True
+                if (now := time.monotonic()) >= tick_at:
+                    tick_at = now + _TICK_SECONDS
+                    self._save_position()
+                    self._confirm(copy, reply_wanted=self._position < goal or now > heard_at + 10)
+                    if self._transaction is None:
+                        each_second()
+                if not copy.wait(0):
+                    self._feed.flush()
+                    if self._position < self._end and not copy.wait(max(0, tick_at - time.monotonic())):
+                        self._feed.check()
+                        if now > heard_at + _SILENCE_SECONDS:
+                            raise psycopg.OperationalError(
+                                f"no word from the server for {_SILENCE_SECONDS} s"
+                            )
+                        continue
+                heard_at = time.monotonic()
+
+    def _start_command(self) -> sql.Composable:
+        publication = sql.Identifier(self._settings.publication).as_string()
+        # The replication grammar has no E'' strings, which psycopg would write for a backslash.
+        literal = "'" + publication.replace("'", "''") + "'"
+        return sql.SQL(
+            "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {})"
+        ).format(sql.Identifier(self._settings.slot), sql.SQL(format_lsn(self._position)), sql.SQL(literal))
+
+    def _take(self, copy: Copy) -> None:
+        for data in map(bytes, copy.received()):
+            (lsn,) = _lsn_of(data, 1)
+            if data[0] == _DATA:
+                self._handle(data[_HEADER_BYTES:], lsn)
+            else:  # a keepalive: all that committed before this place has been sent
+                if self._transaction is None:
+                    self._position = max(self._position, lsn)
+                if data[-1]:
+                    self._confirm(copy, reply_wanted=False)
+            if self._position >= self._end:
+                return
+        if copy.is_over:
+            raise psycopg.OperationalError("the server ended the replication stream")
+
+    def _handle(self, message: bytes, lsn: int) -> None:
+        kind, transaction = message[0], self._transaction
+        if op := _OPCODES.get(kind):
+            captured = self._encoders.get(pgoutput.relation_oid(message))
+            if captured and transaction and op not in self._settings.skipped_operations:
+                self._feed.add(captured[0], op, captured[1].change(message, lsn, transaction))
+        elif kind == _BEGIN:
+            self._transaction = pgoutput.begin(message, self._last_commit)
+            if self._transaction.final_lsn >= self._end:
+                self._position = self._transaction.final_lsn
+        elif kind == _COMMIT and transaction:
+            self._transaction = None
+            self._position = self._last_commit = pgoutput.commit_end(message)
+            self._feed.status.behind_source_ms = max(0, int(time.time() * 1000) - transaction.commit_ms)
+            self._save_position()
+        elif kind == _RELATION:
+            self._learn(pgoutput.relation(message))
+        elif kind == _TRUNCATE and transaction and "t" not in self._settings.skipped_operations:
+            for name, encoder in filter(None, map(self._encoders.get, pgoutput.truncated(message))):
+                self._feed.add(name, "t", encoder.truncate(lsn, transaction))
+
+    def _learn(self, relation: pgoutput.Relation) -> None:
+        if not (table := self._tables.get(relation.oid)):
+            return
+        names = [column.name for column in relation.columns]
+        if not set(table.key) <= set(names):  # a key column was renamed, and with it every default key
+            self._state.tables[str(table)].phase = "stale"
+            self._state.save(self._feed)
+            raise TablesChanged
+        removed = self._state.removed_columns(table, names)
+        self._state.save(self._feed)
+        self._encoders[table.oid] = (
+            str(table),
+            Encoder(self._types, self._settings, table, relation.columns, removed),
+        )
+
+    def _save_position(self) -> None:
+        position = min(self._position, self._end)
+        if position > self._saved:
+            self._saved = int(position)
+            self._feed.remember(position=str(self._saved))
+
+    def _confirm(self, copy: Copy, reply_wanted: bool) -> None:
+        now = time.monotonic()
+        self._stored_at.append((now, int(self._feed.stored["position"])))
+        while self._stored_at[0][0] <= now - CONFIRM_AFTER_SECONDS:
+            self._confirmed = self._stored_at.popleft()[1]
+        copy.send_status(self._position, self._confirmed, reply_wanted)

@@ -1,0 +1,68 @@
+"""COPY OUT and the replication protocol, on libpq's own calls: psycopg's cursors cost too much a row."""
+
+import select
+import struct
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import psycopg
+from psycopg import errors, pq, sql
+
+Connection = psycopg.Connection[Any]
+
+_STATUS_UPDATE = struct.Struct("!cQQQq?")
+_POSTGRES_EPOCH = 946_684_800
+
+
+def parse_lsn(text: str) -> int:
+    high, low = text.split("/")
+    return int(high, 16) << 32 | int(low, 16)
+
+
+def format_lsn(lsn: int) -> str:
+    return f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}"
+
+
+class Copy:
+    """A statement in COPY mode. Leaving it early spoils the connection."""
+
+    def __init__(self, connection: Connection, statement: sql.Composable) -> None:
+        self._libpq = libpq = connection.pgconn
+        self._poller = select.poll()
+        self._poller.register(libpq.socket, select.POLLIN)
+        result = libpq.exec_(statement.as_bytes(connection))
+        if result.status not in (pq.ExecStatus.COPY_OUT, pq.ExecStatus.COPY_BOTH):
+            raise errors.error_from_result(result)
+        self.is_over = False
+
+    def received(self) -> Iterator[memoryview]:
+        """The messages that have arrived. Does not wait."""
+        self._libpq.consume_input()
+        get = self._libpq.get_copy_data
+        while True:
+            size, data = get(1)
+            if size <= 0:
+                break
+            yield data
+        if size < 0:
+            self._finish()
+
+    def _finish(self) -> None:
+        self.is_over = True
+        result = self._libpq.get_result()
+        if result and result.status == pq.ExecStatus.FATAL_ERROR:
+            raise errors.error_from_result(result)
+        if result and result.status == pq.ExecStatus.COMMAND_OK:
+            self._libpq.get_result()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether more has arrived."""
+        return bool(self._poller.poll(seconds * 1000))
+
+    def send_status(self, received: int, confirmed: int, reply_wanted: bool) -> None:
+        now = int((time.time() - _POSTGRES_EPOCH) * 1e6)
+        self._libpq.put_copy_data(
+            _STATUS_UPDATE.pack(b"r", received, confirmed, confirmed, now, reply_wanted)
+        )
+        self._libpq.flush()

@@ -1,0 +1,90 @@
+"""A collector process: owns one source, runs it in a thread, and keeps the lease meanwhile."""
+
+import logging
+import sys
+import threading
+from asyncio import wrap_future
+from concurrent.futures import Future
+
+import anyio
+
+from rdi.collector import kinds
+from rdi.collector.backpressure import Backpressure
+from rdi.collector.feed import Feed
+from rdi.collector.sink import Sink, SinkSettings
+from rdi.report import Collecting, Report
+from rdi.store.lease import Lease, OwnershipLost, OwnerStatus
+from rdi.store.link import Link
+from rdi.store.retry import Retrier
+from rdi.store.stages import Deployment
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(self, order: tuple[Deployment, str]) -> None:
+        self._deployment, self._name = order
+        self._source = self._deployment.pipeline.config.sources[self._name]
+        self._retry = Retrier(self._deployment.pipeline.config.processors)
+        self._scope = anyio.CancelScope()
+        self._status = Collecting()
+        self._feed: Feed | None = None
+        self._lease = Lease(
+            self._link(), self._deployment.keys.of_source(self._name), self._retry,
+            lambda: OwnerStatus("collector", self._retry.problems),
+        )  # fmt: skip
+        # The source's thread is busy, and the loop must not wait long for each of its turns.
+        sys.setswitchinterval(0.0005)
+
+    def _link(self) -> Link:
+        return Link("the RDI database", self._deployment.database)
+
+    def stop(self) -> None:
+        """Nothing has to be finished: the source sends again what the stored position does not cover."""
+        self._scope.cancel()
+
+    def report(self) -> Report:
+        report = Report(troubles=self._retry.troubles, collecting=self._status)
+        if feed := self._feed:
+            report.troubles += [*filter(None, [feed.outage]), *feed.notices]
+            report.phase = "starting" if self._status.sync_mode == "unknown" else "running"
+        elif self._lease.is_standing_by:
+            report.phase = "standby"
+        return report
+
+    async def run(self) -> None:
+        try:
+            with self._scope:
+                await self._serve_one_term()
+        except* OwnershipLost:
+            # The source's thread cannot be interrupted, so the next term gets a process of its own.
+            log.warning("another collector took over, or the RDI database lost writes; starting again")
+        finally:
+            await self._lease.release()
+
+    async def _serve_one_term(self) -> None:
+        settings = SinkSettings.of(self._name, self._source)
+        ownership = await self._lease.acquire()
+        prefix = f"{self._deployment.keys.stream_prefix}{self._name}."
+        sink = Sink(self._link(), ownership, self._retry, settings)
+        backpressure = Backpressure(link := self._link(), prefix, self._retry, settings, self._status)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._lease.keep)
+            await sink.open()
+            await self._retry(link, backpressure.open)
+            self._feed = Feed(sink, backpressure, prefix, self._status)
+            await wrap_future(self._collect_in_thread(self._feed))
+
+    def _collect_in_thread(self, feed: Feed) -> "Future[None]":
+        """A daemon, as it may be waiting for the source when the process ends."""
+        outcome: Future[None] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def collect() -> None:
+            try:
+                kinds.module_for(self._name, self._source).collect(self._deployment, self._name, feed)
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=collect, daemon=True).start()
+        return outcome

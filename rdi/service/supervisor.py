@@ -1,0 +1,77 @@
+"""Keeps a pipeline's processes as they are wanted. Each step looks, acts once, and never waits."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rdi.report import Report, Trouble
+from rdi.service.child import Child
+from rdi.service.components import Component
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
+_STABLE_SECONDS = 10  # a process that lasted this long starts its backoff anew
+
+
+@dataclass
+class Supervised:
+    component: Component
+    child: Child | None = None
+    failure: Trouble | None = None  # why it last ended, until it works again
+    refusal: int | None = None  # the exit status, if it ended with an error of its own
+    pause: float = 0
+    start_at: float = 0
+
+    @property
+    def report(self) -> Report:
+        return self.child.report if self.child else Report()
+
+
+class Supervisor:
+    def __init__(self, label: str = "") -> None:
+        """`label` starts each process's name in the log."""
+        self._label = label
+        self.members: dict[str, Supervised] = {}
+
+    def step(self, wanted: Mapping[str, Component]) -> None:
+        for name, member in list(self.members.items()):
+            self._watch(name, member)
+            if name in wanted and wanted[name].fingerprint == member.component.fingerprint:
+                continue
+            if member.child:
+                member.child.stop()
+            else:
+                del self.members[name]
+        for name, component in wanted.items():
+            member = self.members.setdefault(name, Supervised(component))
+            if not member.child and time.monotonic() >= member.start_at:
+                member.child = Child(self._label + name, component.module, component.order)
+
+    def stop_all(self) -> None:
+        self.step({})
+        while self.members:
+            time.sleep(0.01)
+            self.step({})
+
+    def _watch(self, name: str, member: Supervised) -> None:
+        if not (child := member.child):
+            return
+        status = child.poll()
+        if status is None:
+            if child.report.phase == "running":
+                member.failure = member.refusal = None
+            return
+        member.child = None
+        if child.is_stopping:
+            return
+        stable = time.monotonic() - child.started_at > _STABLE_SECONDS
+        member.pause = _FIRST_PAUSE if stable else min(max(member.pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE)
+        member.start_at = time.monotonic() + member.pause
+        if child.report.failure:
+            member.failure, member.refusal = child.report.failure, status
+        elif status:
+            cause = f"was ended by signal {-status}" if status < 0 else f"crashed with exit status {status}"
+            member.failure = Trouble(f"the process {cause}", "it is started again; the log tells more")
+            log.error("%s%s %s; starting it again in %.2g s", self._label, name, cause, member.pause)
