@@ -26,7 +26,7 @@ class Table:
     snapshot_sql: str | None = field(default=None, repr=False)
     listed: bool = False
     database: str = ""
-    columns: tuple[str, ...] = ()  # what a snapshot has to read today: captured and key columns, in order
+    all_columns: tuple[str, ...] = ()
     listed_columns: frozenset[str] | None = None
     generated_columns: frozenset[str] = frozenset()
     column_filter: NameFilter = field(default_factory=NameFilter)
@@ -34,6 +34,11 @@ class Table:
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What a snapshot has to read, and all that the user needs the right to read."""
+        return tuple(name for name in self.all_columns if name in self.key or self.captures(name))
 
     def captures(self, column: str) -> bool:
         return (
@@ -50,7 +55,6 @@ class Entry(NamedTuple):
     schema: str
     name: str
     kind: str
-    is_logged: bool
     partition_of: str | None
     is_extensions: bool
 
@@ -81,6 +85,8 @@ class Relation(msgspec.Struct, frozen=True):
     is_logged: bool
     identity: str  # d(efault), n(othing), f(ull) or i(ndex)
     rows: int
+    sql_owner: str
+    owner_is_superuser: bool
     is_owned: bool
     is_reachable: bool
     hides_rows: bool
@@ -105,7 +111,7 @@ class Relation(msgspec.Struct, frozen=True):
 
 
 _ENTRIES = f"""
-SELECT c.oid, n.nspname, c.relname, c.relkind, c.relpersistence = 'p',
+SELECT c.oid, n.nspname, c.relname, c.relkind,
     (SELECT rn.nspname || '.' || r.relname FROM pg_class r JOIN pg_namespace rn ON rn.oid = r.relnamespace
      WHERE c.relispartition AND r.oid = pg_partition_root(c.oid)),
     EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
@@ -133,6 +139,8 @@ SELECT json_build_object(
     'is_logged', c.relpersistence = 'p',
     'identity', c.relreplident,
     'rows', greatest(c.reltuples, 0)::int8,
+    'sql_owner', c.relowner::regrole::text,
+    'owner_is_superuser', (SELECT rolsuper FROM pg_roles WHERE oid = c.relowner),
     'is_owned', pg_has_role(c.relowner, 'USAGE'),
     'is_reachable', has_schema_privilege(n.oid, 'USAGE') IS TRUE,
     'hides_rows', row_security_active(c.oid),

@@ -1,0 +1,145 @@
+"""Surveys a PostgreSQL source: which tables can be captured, and what stands in the way of the rest."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import psycopg
+from psycopg import sql
+
+from rdi.collector.postgres.catalog import Table
+from rdi.collector.postgres.publication import LOCK_TIMEOUT
+from rdi.collector.postgres.publication_checks import PublicationChecks
+from rdi.collector.postgres.resolve import Candidate, resolve
+from rdi.collector.postgres.server_checks import read_server, replication_problems, version_problem
+from rdi.collector.postgres.settings import Connection, Settings
+from rdi.collector.table_checks import Finding as Finding
+from rdi.collector.table_checks import KeyedTable, Problem, RowFacts, TableChecks, listing
+from rdi.pipeline.model import Pipeline
+from rdi.transform import tables as event_tables
+
+
+@dataclass(frozen=True)
+class Survey:
+    tables: list[Table]  # those with no finding
+    findings: list[Finding]
+
+
+def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Survey:
+    """Changes nothing. `connection` must not be a replication connection."""
+    if too_old := version_problem(connection.info.server_version):
+        return Survey([], [Finding(None, True, *too_old)])
+    server = read_server(connection, settings)
+    publication = PublicationChecks(connection, settings, server) if settings.streams else None
+    jobs = TableChecks(pipeline)
+    candidates, findings = resolve(connection, settings)
+    sound: dict[KeyedTable, Table] = {}
+    # Oldest first: a table that collides with one already being captured must not displace it.
+    for candidate in sorted(candidates, key=lambda each: each.table.oid):
+        keyed = _keyed(settings.source, candidate.table)
+        unreadable = list(_access_problems(candidate, server.sql_user))
+        problems = [
+            *candidate.problems,
+            *(unreadable or _snapshot_sql_problems(connection, candidate.table)),
+            *_column_problems(candidate.table),
+            *(_unlogged(candidate) if publication else ()),
+            *(publication.of_table(candidate) if publication else ()),
+            *jobs.alone(keyed, _row_facts(candidate, settings)),
+        ]
+        # Several problems may have one remedy, which is worth saying once.
+        findings += map(keyed.finding, {problem.remedy: problem for problem in problems}.values())
+        if not problems:
+            sound[keyed] = candidate.table
+    findings += [table.finding(problem) for table, problem in jobs.together(sound)]
+    blamed = {finding.table for finding in findings}
+    tables = [table for table in sound.values() if str(table) not in blamed]
+    overall = [*replication_problems(server), *publication.overall(tables)] if publication else []
+    return Survey(tables, [Finding(None, True, *problem) for problem in overall] + findings)
+
+
+def check_across_sources(pipeline: Pipeline, tables: Mapping[str, list[Table]]) -> list[Finding]:
+    keyed = [_keyed(source, table) for source, surveyed in tables.items() for table in surveyed]
+    return [table.finding(problem) for table, problem in TableChecks(pipeline).together(keyed)]
+
+
+def _keyed(source: str, table: Table) -> KeyedTable:
+    name = event_tables.Table(source, table.database, table.schema, table.name)
+    return KeyedTable(name, table.key, table.listed)
+
+
+def _row_facts(candidate: Candidate, settings: Settings) -> RowFacts:
+    table = candidate.table
+    columns = frozenset(table.all_columns)
+    captured = frozenset(filter(table.captures, columns))
+    logged = columns.intersection(*(store.old_columns for store in candidate.stores))
+    # PostgreSQL labels a partition's old row as whole only if the root's identity is FULL too.
+    if table.partitioned and not table.full_identity and logged == columns:
+        logged = candidate.relation.old_columns
+    lacking = columns - logged if settings.streams else frozenset()
+    return RowFacts(captured, columns - captured, lacking, candidate.send_old_rows)
+
+
+def _access_problems(candidate: Candidate, user: str) -> Iterator[Problem]:
+    table, relation = candidate.table, candidate.relation
+    if not relation.is_reachable:
+        yield Problem(
+            f"the user {user} may not use the schema of {table}",
+            f"GRANT USAGE ON SCHEMA {relation.sql_schema} TO {user};",
+        )
+    if not set(table.columns) <= {column.name for column in relation.columns if column.is_readable}:
+        yield Problem(
+            f"the user {user} may not read {table}", f"GRANT SELECT ON {relation.sql_name} TO {user};"
+        )
+    if relation.hides_rows:
+        yield Problem(f"row security may hide rows of {table} from {user}", f"ALTER ROLE {user} BYPASSRLS;")
+
+
+def _column_problems(table: Table) -> Iterator[Problem]:
+    if generated := table.generated_columns & set(table.key):
+        yield Problem(
+            f"the key of {table} holds the generated column {listing(generated)}, which is not replicated",
+            "name other columns under the table's `keys`",
+        )
+    if generated := table.generated_columns & (table.listed_columns or set()):
+        yield Problem(
+            f"`columns` of {table} names the generated column {listing(generated)}, which is not replicated",
+            "remove it from `columns`, and compute it in a job with add_field",
+        )
+    if not any(map(table.captures, table.all_columns)):
+        yield Problem(f"no column of {table} is captured", "capture some, or leave the table out")
+
+
+def _unlogged(candidate: Candidate) -> Iterator[Problem]:
+    for store in candidate.stores:
+        if store.kind == "f":
+            yield Problem(
+                f"the partition {store.sql_name} is a foreign table, whose changes PostgreSQL does not log",
+                f"detach it, or leave {candidate.table} out",
+            )
+        elif not store.is_logged:
+            yield Problem(
+                f"{store.sql_name} is unlogged, so its changes cannot be replicated",
+                f"ALTER TABLE {store.sql_name} SET LOGGED;",
+            )
+
+
+def _snapshot_sql_problems(connection: Connection, table: Table) -> Iterator[Problem]:
+    if not table.snapshot_sql:
+        return
+    remedy = "correct the table's `snapshot_sql`"
+    probe = sql.SQL("SELECT * FROM (\n{}\n) AS snapshot LIMIT 0").format(sql.SQL(table.snapshot_sql))
+    try:
+        with connection.transaction(force_rollback=True):
+            connection.execute(f"{LOCK_TIMEOUT}; SET LOCAL transaction_read_only = on")
+            # Binary results take the extended protocol, which runs no second statement.
+            returned = {column.name for column in connection.execute(probe, binary=True).description or ()}
+    except psycopg.errors.LockNotAvailable:
+        return  # the snapshot itself will tell
+    except psycopg.OperationalError:
+        raise
+    except psycopg.DatabaseError as error:
+        yield Problem(f"the snapshot_sql of {table} fails: {error.diag.message_primary}", remedy)
+        return
+    if lacking := set(table.key) - returned:
+        yield Problem(
+            f"the snapshot_sql of {table} does not return the key column {listing(lacking)}", remedy
+        )

@@ -1,0 +1,162 @@
+"""Keeps the publication in step with the captured tables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from psycopg import sql
+
+from rdi.collector.postgres import catalog
+from rdi.collector.postgres.catalog import Table
+from rdi.collector.postgres.settings import Connection, Settings
+from rdi.collector.table_checks import Problem
+from rdi.errors import ConfigurationError
+
+OPERATIONS = {"c": "insert", "u": "update", "d": "delete", "t": "truncate"}
+# Longer than the default deadlock_timeout, after which an autovacuum gives way.
+LOCK_TIMEOUT = "SET LOCAL lock_timeout = '2s'"
+
+
+@dataclass(frozen=True)
+class Publication:
+    is_ours: bool
+    is_owned: bool
+    all_tables: bool
+    operations: frozenset[str]
+    via_root: bool
+    sends_generated: bool
+    members: dict[int, sql.Identifier]  # the tables that it names
+    published: frozenset[int]  # the tables under whose names it sends changes
+    row_filtered: frozenset[int]
+    column_lists: dict[int, list[str]]
+
+
+# Going through JSON reads as null the columns that an older server lacks.
+_PUBLICATION = """
+SELECT oid, obj_description(oid, 'pg_publication'), pg_has_role(pubowner, 'USAGE'), to_jsonb(p)
+FROM pg_publication p WHERE pubname = %s
+"""
+_MEMBERS = """
+SELECT c.oid, nspname, relname, to_jsonb(r) ->> 'prqual' IS NOT NULL,
+    (SELECT array_agg(attname::text) FROM pg_attribute
+     WHERE attrelid = c.oid AND to_jsonb(r) -> 'prattrs' @> to_jsonb(attnum))
+FROM pg_publication_rel r JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
+WHERE prpubid = %s
+"""
+
+
+def read_publication(connection: Connection, settings: Settings) -> Publication | None:
+    row = connection.execute(_PUBLICATION, [settings.publication]).fetchone()
+    if row is None:
+        return None
+    oid, comment, is_owned, flags = row
+    members = connection.execute(_MEMBERS, [oid]).fetchall()
+    published = connection.execute("SELECT relid FROM pg_get_publication_tables(%s)", [settings.publication])
+    return Publication(
+        is_ours=comment == _mark(settings) and settings.autocreate != "disabled",
+        is_owned=is_owned,
+        all_tables=flags["puballtables"],
+        operations=frozenset(code for code, name in OPERATIONS.items() if flags[f"pub{name}"]),
+        via_root=flags["pubviaroot"],
+        sends_generated=flags.get("pubgencols") == "s",
+        members={table: sql.Identifier(schema, name) for table, schema, name, _, _ in members},
+        published=frozenset(table for (table,) in published),
+        row_filtered=frozenset(table for table, _, _, is_filtered, _ in members if is_filtered),
+        column_lists={table: columns for table, *_, columns in members if columns},
+    )
+
+
+def may_add_tables(settings: Settings, publication: Publication) -> bool:
+    """Whether the user has let us add to a publication that we did not make."""
+    return settings.autocreate == "filtered" and not (
+        settings.autocreate_is_default or publication.all_tables
+    )
+
+
+def ensure_publication(connection: Connection, settings: Settings, tables: list[Table]) -> None:
+    """`tables` must have passed the survey. Raises LockNotAvailable rather than wait long for one."""
+    if not settings.streams or settings.autocreate == "disabled":
+        return
+    if statements := list(_changes(connection, settings, tables)):
+        with connection.transaction():
+            connection.execute(LOCK_TIMEOUT)
+            for statement in statements:
+                connection.execute(statement)
+
+
+def drop_publication(connection: Connection, settings: Settings) -> None:
+    publication = read_publication(connection, settings)
+    if publication and publication.is_ours:
+        with connection.transaction():
+            connection.execute(LOCK_TIMEOUT)
+            connection.execute(sql.SQL("DROP PUBLICATION {}").format(sql.Identifier(settings.publication)))
+
+
+def _changes(connection: Connection, settings: Settings, tables: list[Table]) -> Iterator[sql.Composed]:
+    name = sql.Identifier(settings.publication)
+    publication = read_publication(connection, settings)
+    if publication and not publication.is_ours:
+        if may_add_tables(settings, publication):
+            yield from _alter(name, "ADD", [_name(t) for t in tables if t.oid not in publication.published])
+        return
+    all_tables = settings.autocreate == "all_tables"
+    if publication and publication.all_tables != all_tables:
+        yield sql.SQL("DROP PUBLICATION {}").format(name)
+        publication = None
+    if publication is None:
+        if all_tables and (problems := list(harm_of_all_tables(connection))):
+            raise ConfigurationError("\n".join(f"{each.message}; {each.remedy}" for each in problems))
+        yield creation(connection, settings, [])
+        yield sql.SQL("COMMENT ON PUBLICATION {} IS {}").format(name, _mark(settings))
+    elif not (publication.via_root and publication.operations == set(OPERATIONS)):
+        yield sql.SQL("ALTER PUBLICATION {} SET ({})").format(name, _options(connection))
+    if not all_tables:
+        members = publication.members if publication else {}
+        narrowed = publication.row_filtered.union(publication.column_lists) if publication else set()
+        right = members.keys() & {table.oid for table in tables} - narrowed
+        yield from _alter(name, "DROP", [table for oid, table in members.items() if oid not in right])
+        yield from _alter(name, "ADD", [_name(table) for table in tables if table.oid not in right])
+
+
+def creation(connection: Connection, settings: Settings, tables: list[Table]) -> sql.Composed:
+    scope = sql.SQL(" FOR TABLE ") + _only(list(map(_name, tables))) if tables else sql.SQL("")
+    return sql.SQL("CREATE PUBLICATION {}{} WITH ({})").format(
+        sql.Identifier(settings.publication),
+        sql.SQL(" FOR ALL TABLES") if settings.autocreate == "all_tables" else scope,
+        _options(connection),
+    )
+
+
+def harm_of_all_tables(connection: Connection) -> Iterator[Problem]:
+    oids = [entry.oid for entry in catalog.entries(connection) if entry.kind == "r"]
+    for relation in catalog.relations(connection, oids).values():
+        if relation.is_logged and not relation.has_identity:
+            yield Problem(
+                f"publication.autocreate.mode all_tables makes UPDATE and DELETE fail on {relation.sql_name}, "
+                "which has no replica identity; `filtered` publishes only the captured tables",
+                f"ALTER TABLE {relation.sql_name} REPLICA IDENTITY FULL;",
+            )
+
+
+def _options(connection: Connection) -> sql.SQL:
+    options = "publish = 'insert, update, delete, truncate', publish_via_partition_root = true"
+    # From version 18, an UPDATE fails if the replica identity holds a generated column that is not sent.
+    is_needed = connection.info.server_version >= 180000
+    return sql.SQL(options + ", publish_generated_columns = stored" if is_needed else options)
+
+
+def _alter(name: sql.Identifier, verb: str, tables: list[sql.Identifier]) -> Iterator[sql.Composed]:
+    if tables:
+        yield sql.SQL("ALTER PUBLICATION {} {} TABLE {}").format(name, sql.SQL(verb), _only(tables))
+
+
+def _only(tables: list[sql.Identifier]) -> sql.Composed:
+    """ONLY keeps out tables that inherit from these. Partitions are published regardless."""
+    return sql.SQL(", ").join(sql.SQL("ONLY {}").format(table) for table in tables)
+
+
+def _name(table: Table) -> sql.Identifier:
+    return sql.Identifier(table.schema, table.name)
+
+
+def _mark(settings: Settings) -> str:
+    return f"Managed by OpenRDI for pipeline {settings.pipeline}, source {settings.source}"

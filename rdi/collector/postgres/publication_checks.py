@@ -1,0 +1,145 @@
+"""Checks that the publication will send every change, and will make no UPDATE fail."""
+
+from collections.abc import Iterator
+
+from psycopg import sql
+
+from rdi.collector.postgres.catalog import Table
+from rdi.collector.postgres.publication import (
+    OPERATIONS,
+    creation,
+    harm_of_all_tables,
+    may_add_tables,
+    read_publication,
+)
+from rdi.collector.postgres.resolve import Candidate
+from rdi.collector.postgres.server_checks import Server
+from rdi.collector.postgres.settings import Connection, Settings
+from rdi.collector.table_checks import Problem, listing
+
+
+class PublicationChecks:
+    def __init__(self, connection: Connection, settings: Settings, server: Server) -> None:
+        self._connection = connection
+        self._settings = settings
+        self._server = server
+        self._found = found = read_publication(connection, settings)
+        self._users_own = found if found and not found.is_ours else None
+        self._name = sql.Identifier(settings.publication).as_string(connection)
+        self._alter = f"ALTER PUBLICATION {self._name}"
+
+    def overall(self, tables: list[Table]) -> Iterator[Problem]:
+        if self._users_own:
+            lacking = OPERATIONS.keys() - self._users_own.operations - self._settings.skipped_operations
+            if lacking:
+                wanted = listing(OPERATIONS[code] for code in lacking | self._users_own.operations)
+                yield Problem(
+                    f"the publication {self._name} leaves out {listing(OPERATIONS[code] for code in lacking)}; "
+                    "if that is meant, say so in skipped.operations",
+                    f"{self._alter} SET (publish = '{wanted}');",
+                )
+        elif self._settings.autocreate == "disabled":
+            yield Problem(
+                f"the publication {self._name} does not exist, and publication.autocreate.mode is disabled",
+                creation(self._connection, self._settings, tables).as_string(self._connection) + ";",
+            )
+        else:
+            yield from self._right_to_manage()
+
+    def _right_to_manage(self) -> Iterator[Problem]:
+        server, all_tables = self._server, self._settings.autocreate == "all_tables"
+        if all_tables:
+            yield from harm_of_all_tables(self._connection)
+        if self._found and not self._found.is_owned:
+            yield self._not_ours_to_alter()
+        if self._found and self._found.all_tables == all_tables:
+            return
+        if all_tables and not server.is_superuser:
+            yield Problem(
+                f"only a superuser may publish all tables, and {server.sql_user} is none",
+                "set publication.autocreate.mode to filtered",
+            )
+        elif not server.may_create:
+            yield Problem(
+                f"the user {server.sql_user} may not create the publication {self._name}",
+                f"GRANT CREATE ON DATABASE {server.sql_database} TO {server.sql_user};",
+            )
+
+    def of_table(self, candidate: Candidate) -> Iterator[Problem]:
+        table, relation = candidate.table, candidate.relation
+        yield from self._failing_updates(candidate)
+        if self._users_own:
+            yield from self._hidden_changes(candidate)
+        is_member = self._found and table.oid in self._found.members.keys() | self._found.published
+        if is_member or self._settings.autocreate == "disabled":
+            return
+        add = f"{self._alter} ADD TABLE ONLY {relation.sql_name};"
+        if self._users_own and not may_add_tables(self._settings, self._users_own):
+            return
+        if self._users_own and not self._users_own.is_owned:
+            yield Problem(self._not_ours_to_alter().message + f", which lacks {table}", add)
+        elif self._settings.autocreate == "filtered" and not relation.is_owned:
+            yield Problem(
+                f"only the owner of {table} may publish it; let {self._server.sql_user} share the owner's "
+                "rights, or make the publication yourself and name it in publication.name",
+                self._share_ownership(candidate),
+            )
+
+    def _share_ownership(self, candidate: Candidate) -> str:
+        relation, user = candidate.relation, self._server.sql_user
+        if not relation.owner_is_superuser:
+            return f"GRANT {relation.sql_owner} TO {user};"
+        # Membership of a superuser's role would give away the whole server.
+        return f"ALTER TABLE {relation.sql_name} OWNER TO {user};"
+
+    def _not_ours_to_alter(self) -> Problem:
+        user = self._server.sql_user
+        return Problem(
+            f"the user {user} may not alter the publication {self._name}", f"{self._alter} OWNER TO {user};"
+        )
+
+    def _failing_updates(self, candidate: Candidate) -> Iterator[Problem]:
+        for store in candidate.stores:
+            if not store.has_identity:
+                yield Problem(
+                    f"{store.sql_name} has no replica identity, so once published it refuses UPDATE and DELETE",
+                    candidate.send_old_rows,
+                )
+                return
+        if self._connection.info.server_version < 180000:
+            return
+        unsent = "v" if not self._users_own or self._users_own.sends_generated else "sv"
+        kinds = {
+            column.generated
+            for store in candidate.stores
+            for column in store.columns
+            if column.name in store.old_columns
+        }.intersection(unsent)
+        if kinds:
+            yield Problem(
+                f"the replica identity of {candidate.table} holds a generated column that is not published, "
+                "so once published it refuses UPDATE and DELETE",
+                "make its virtual columns STORED, or use a replica identity without them"
+                if "v" in kinds
+                else f"{self._alter} SET (publish_generated_columns = stored);",
+            )
+
+    def _hidden_changes(self, candidate: Candidate) -> Iterator[Problem]:
+        publication, table, name = self._users_own, candidate.table, candidate.relation.sql_name
+        assert publication
+        add = f"{self._alter} ADD TABLE ONLY {name};"
+        add_again = f"BEGIN; {self._alter} DROP TABLE ONLY {name}; {add} COMMIT;"
+        subject = f"the publication {self._name}"
+        if table.partitioned and not publication.via_root:
+            yield Problem(
+                f"{subject} sends the changes of {table} under the names of its partitions",
+                f"{self._alter} SET (publish_via_partition_root = true);",
+            )
+        elif table.oid not in publication.published and not may_add_tables(self._settings, publication):
+            yield Problem(f"{subject} lacks {table}", add)
+        if table.oid in publication.row_filtered:
+            yield Problem(f"{subject} filters the rows of {table}, so some keys would go stale", add_again)
+        if hidden := set(table.columns).difference(publication.column_lists.get(table.oid, table.columns)):
+            yield Problem(
+                f"{subject} leaves out the captured columns {listing(hidden)} of {table}", add_again
+            )
