@@ -1,1 +1,1 @@
-"""`make demo`: events captured from real Debezium, through jobs, into a throw-away Redis."""
+"""`make demo`: a small shop in a throw-away PostgreSQL, kept in step with a throw-away Redis."""

@@ -18,6 +18,24 @@ def test_every_example_has_a_test():
     assert [name for name in names if f"test_{name}" not in globals()] == []
 
 
+def test_postgres(pipeline, postgres):
+    postgres.sql((EXAMPLES / "postgres" / "shop.sql").read_text())
+    pipeline.env |= postgres.source_env
+
+    assert run_example(pipeline, "postgres") == {
+        "customer:buying@acme.example": {"id": "1", "email": "buying@acme.example", "name": "Acme"},
+        "products:id:1": {"id": "1", "title": "Kettle", "price": "24.50"},
+        "products:id:2": {"id": "2", "title": "Teapot", "price": "18.00"},
+    }
+
+    postgres.sql("UPDATE customers SET email = 'orders@acme.example'; DELETE FROM products WHERE id = 2")
+
+    assert run_example(pipeline, "postgres") == {
+        "customer:orders@acme.example": {"id": "1", "email": "orders@acme.example", "name": "Acme"},
+        "products:id:1": {"id": "1", "title": "Kettle", "price": "24.50"},
+    }
+
+
 def test_hashes(pipeline):
     pipeline.insert("customers", {"id": 1, "name": "Acme", "email_address": "a@example.com", "pin": "0000"})
     pipeline.insert("customers", {"id": 2, "name": "Globex", "email_address": None, "pin": "1111"})

@@ -2,6 +2,7 @@
 
 import json
 
+_KEYS_AT_ONCE = 2000
 _READERS = {
     "hash": lambda client, key: client.hgetall(key),
     "string": lambda client, key: client.get(key),
@@ -20,6 +21,16 @@ def dump(client):
     """{key: value}. A hash is a dict, a sorted set {member: score}, a stream a list of dicts."""
     types = {key: client.type(key) for key in user_keys(client)}
     return {key: _READERS[kind](client, key) for key, kind in types.items() if kind != "none"}
+
+
+def hashes(client):
+    """Each (key, fields) of a large target that holds only hashes."""
+    keys = user_keys(client)
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        some, reads = keys[start : start + _KEYS_AT_ONCE], client.pipeline(transaction=False)
+        for key in some:
+            reads.hgetall(key)
+        yield from zip(some, reads.execute(), strict=True)
 
 
 def rejected(client, stream="*"):

@@ -62,6 +62,13 @@ class Database:
         login = {"PGUSER": self.user, "PGPASSWORD": self.password}
         return {"PGHOST": self.host, "PGPORT": self.port, "PGDATABASE": self.name} | login
 
+    @property
+    def source_env(self):
+        """The variables by which the example pipelines find it."""
+        values = {"HOST": self.host, "PORT": self.port, "NAME": self.name}
+        values |= {"USERNAME": self.user, "PASSWORD": self.password}
+        return {f"SOURCE_DB_{name}": value for name, value in values.items()}
+
     def connect(self, **options):
         """A new connection, in autocommit unless told otherwise."""
         defaults = {"host": self.host, "port": self.port, "dbname": self.name, "autocommit": True}
@@ -85,14 +92,16 @@ class Database:
         query = "SELECT slot_name FROM pg_replication_slots WHERE database = current_database() ORDER BY 1"
         return [name for (name,) in self.sql(query)]
 
+    def end_sessions(self, application=None):
+        """Those of one application, or all; returns once they are gone."""
+        query = """
+            SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+            WHERE datname = %s AND application_name = coalesce(%s, application_name)"""
+        wait_until(lambda: not self.server.admin.sql(query, [self.name, application]), "sessions to end")
+
     def drop(self):
         """With its replication slots, whose names the whole server shares."""
-
-        def is_left_alone():
-            query = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
-            return not self.server.admin.sql(query, [self.name])
-
-        wait_until(is_left_alone, f"the sessions of {self.name} to end")
+        self.end_sessions()
         self.server.admin.sql(SQL("DROP DATABASE {} WITH (FORCE)").format(Identifier(self.name)))
 
 

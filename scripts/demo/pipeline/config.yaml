@@ -1,7 +1,15 @@
 # Tables with no job become hashes under their default keys.
 sources:
   pg:
-    type: external # something else, such as Debezium Server, writes the events
+    type: cdc
+    connection:
+      type: postgresql
+      host: ${SOURCE_DB_HOST}
+      port: ${SOURCE_DB_PORT}
+      database: ${SOURCE_DB_NAME}
+      user: ${SOURCE_DB_USERNAME}
+      password: ${SOURCE_DB_PASSWORD}
+    schemas: [public]
 targets:
   target:
     connection:

@@ -1,0 +1,38 @@
+"""The demo's story. A step is a function of the stage, and its docstring is its heading."""
+
+from scripts.demo.stage import FOLDER
+
+
+def snapshot(stage):
+    """redis-di run copies the shop's rows from PostgreSQL to Redis"""
+    stage.database.sql((FOLDER / "shop.sql").read_text())
+    stage.pipeline.start()
+    stage.show_arrivals()
+
+
+def inserts(stage):
+    """Inserts arrive; an order line lands inside its order's JSON document"""
+    stage.change(
+        "INSERT INTO products VALUES (3, 'Mug', 6.90)",
+        "INSERT INTO order_lines VALUES (11, 1, 3, 4)",
+    )
+
+
+def updates(stage):
+    """Updates arrive; a key made from a changed column moves"""
+    stage.change(
+        "UPDATE products SET price = 19.99 WHERE id = 1",
+        "UPDATE orders SET status = 'paid' WHERE id = 1",
+        "UPDATE customers SET email = 'orders@acme.example' WHERE id = 1",
+    )
+
+
+def deletes(stage):
+    """Deletes arrive"""
+    stage.change(
+        "DELETE FROM order_lines WHERE id = 10",
+        "DELETE FROM products WHERE id = 2",
+    )
+
+
+STEPS = [snapshot, inserts, updates, deletes]
