@@ -14,7 +14,6 @@ from rdi.collector.postgres.pgoutput import Column, Message, Transaction, tuple_
 from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.types import Codec, Types
 from rdi.errors import RdiError
-from rdi.transform.events import NATIVE_COLLECTOR
 from rdi.transform.values import Row
 
 __all__ = ["NULL_KEY", "Column", "Encoder", "Event", "Types"]
@@ -70,7 +69,6 @@ class Encoder:
         if missing := [name for name in table.key if name not in names]:
             raise RdiError(f"PostgreSQL does not send {missing[0]!r}, a key column of {table}")
         self._table = table
-        self._skipped = settings.skipped_operations
         self._codecs = [types.codec(column.type_oid, column.type_modifier) for column in columns]
         captured = [place for place, name in enumerate(names) if table.captures(name)]
         self._row = _Fields(columns, self._codecs, captured)
@@ -133,7 +131,7 @@ class Encoder:
         if unsent_key or key == old_key:
             return self._event("u", key, old, new, whole, lsn, transaction)
         create = self._event("c", key, None, new, whole, lsn, transaction)
-        return self._event("d", old_key, old, None, whole, lsn, transaction, key_change=bool(create)) + create
+        return self._event("d", old_key, old, None, whole, lsn, transaction, key_change=True) + create
 
     def _convert(self, values: list[Any]) -> None:
         for place, convert in self._conversions:
@@ -154,8 +152,6 @@ class Encoder:
         transaction: Transaction,
         key_change: bool = False,
     ) -> list[Event]:
-        if op in self._skipped:
-            return []
         _, commit_ms, xid, previous_commit = transaction
         value = self._value_format % (
             b"null" if before is None else self._row.of_row(before),
@@ -172,7 +168,7 @@ class Encoder:
 def _value_format(settings: Settings, table: Table, schemas: list[Row], removed: Sequence[str]) -> bytes:
     """Takes before, after, full_identity, the position's members, op and the time."""
     origin = {
-        "version": NATIVE_COLLECTOR,
+        "version": "openrdi",
         "connector": "postgresql",
         "name": settings.source,
         "db": settings.database,

@@ -12,7 +12,7 @@ _EPOCH = datetime(1970, 1, 1)
 _EPOCH_ORDINAL = _EPOCH.toordinal()
 _DAYS_IN_400_YEARS = 146_097
 _INFINITE_DATES = {"infinity": 2**31 - 1, "-infinity": -(2**31)}
-# The JDBC driver's numbers, which Debezium passes on at any precision.
+# The JDBC driver's numbers, which Debezium takes for microseconds.
 _INFINITE_TIMESTAMPS = {"infinity": 9223372036825200000, "-infinity": -9223372036832400000}
 _INFINITE_INTERVALS = {"infinity": 2**63 - 1, "-infinity": -(2**63)}
 _split_offset = re.compile(r"(?=[+-])").split
@@ -62,7 +62,7 @@ def timestamp_of(precision: int) -> Callable[[str], int]:
             return (_parse_timestamp(text) - _EPOCH) // step
         except ValueError:
             if text in _INFINITE_TIMESTAMPS:
-                return _INFINITE_TIMESTAMPS[text]
+                return _INFINITE_TIMESTAMPS[text] // unit
             day, clock, *era = text.split()
             return (_far_days(day, bool(era)) * _DAY + _microseconds(clock)) // unit
 
