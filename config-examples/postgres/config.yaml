@@ -12,7 +12,7 @@ sources:
       password: ${SOURCE_DB_PASSWORD}
     tables:
       public.customers:
-        exclude_columns: [password_hash] # never reaches Redis
+        columns: [id, email, name] # password_hash never reaches Redis
       public.products: # no job, so hashes at products:id:<id>
 targets:
   target:
