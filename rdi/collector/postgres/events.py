@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -10,7 +11,7 @@ import msgspec
 
 from rdi.collector.postgres import copy_text
 from rdi.collector.postgres.catalog import Table
-from rdi.collector.postgres.pgoutput import Column, Message, Transaction, tuple_at
+from rdi.collector.postgres.pgoutput import NEW_TUPLE, WHOLE_OLD_TUPLE, Column, Message, Transaction, tuple_at
 from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.types import Codec, Types
 from rdi.errors import RdiError
@@ -21,7 +22,7 @@ __all__ = ["NULL_KEY", "Column", "Encoder", "Event", "Types"]
 Event = tuple[bytes, bytes]  # key, value
 NULL_KEY = b"default"
 
-_INSERT, _DELETE, _NEW_TUPLE, _WHOLE_TUPLE = b"IDNO"
+_INSERT, _DELETE = b"ID"
 _needs_escaping = re.compile(r'["\\\x00-\x1f]').search
 _to_json = msgspec.json.Encoder().encode
 
@@ -103,35 +104,37 @@ class Encoder:
         data = bytes(message)
         values, unchanged, end = tuple_at(data, 6)
         self._convert(values)
-        if data[5] != _NEW_TUPLE:
+        if data[5] != NEW_TUPLE:
             return self._change_with_old(data, values, end, lsn, transaction)
         for place in unchanged:
             values[place] = self._codecs[place].unavailable
-        op, whole = ("c", self._table.full_identity) if data[0] == _INSERT else ("u", False)
-        return self._event(op, self._key_of(values), None, values, whole, lsn, transaction)
+        op, whole = (b'"c"', self._table.full_identity) if data[0] == _INSERT else (b'"u"', False)
+        return [(self._key_of(values), self._value(op, None, values, whole, lsn, transaction))]
 
     def truncate(self, lsn: int, transaction: Transaction) -> list[Event]:
-        return self._event("t", NULL_KEY, None, None, self._table.full_identity, lsn, transaction)
+        return [(NULL_KEY, self._value(b'"t"', None, None, self._table.full_identity, lsn, transaction))]
 
     def _change_with_old(
         self, data: bytes, old: list[Any], end: int, lsn: int, transaction: Transaction
     ) -> list[Event]:
         # The tag tells of a partitioned table's root, but the tuple follows the partition's identity.
-        whole = data[5] == _WHOLE_TUPLE and (self._table.full_identity or not self._table.partitioned)
+        whole = data[5] == WHOLE_OLD_TUPLE and (self._table.full_identity or not self._table.partitioned)
         # No column of a narrower identity can be null, so a null there was not sent.
         unsent_key = [] if whole else [place for place in self._key.places if old[place] is None]
         if data[0] == _DELETE:
             key = NULL_KEY if unsent_key else self._key_of(old)
-            return self._event("d", key, old, None, whole, lsn, transaction)
+            return [(key, self._value(b'"d"', old, None, whole, lsn, transaction))]
         new, unchanged, _ = tuple_at(data, end + 1)
         self._convert(new)
         for place in unchanged:
             new[place] = self._codecs[place].unavailable if old[place] is None else old[place]
         key, old_key = self._key_of(new), self._key_of(old)
         if unsent_key or key == old_key:
-            return self._event("u", key, old, new, whole, lsn, transaction)
-        create = self._event("c", key, None, new, whole, lsn, transaction)
-        return self._event("d", old_key, old, None, whole, lsn, transaction, key_change=True) + create
+            return [(key, self._value(b'"u"', old, new, whole, lsn, transaction))]
+        return [
+            (old_key, self._value(b'"d","key_change":true', old, None, whole, lsn, transaction)),
+            (key, self._value(b'"c"', None, new, whole, lsn, transaction)),
+        ]
 
     def _convert(self, values: list[Any]) -> None:
         for place, convert in self._conversions:
@@ -141,28 +144,30 @@ class Encoder:
     def _key_of(self, values: list[Any]) -> bytes:
         return self._key_format % self._key.of_row(values) if self._key.places else NULL_KEY
 
-    def _event(
+    def _value(
         self,
-        op: str,
-        key: bytes,
+        op: bytes,
         before: list[Any] | None,
         after: list[Any] | None,
         whole: bool,
         lsn: int,
         transaction: Transaction,
-        key_change: bool = False,
-    ) -> list[Event]:
-        _, commit_ms, xid, previous_commit = transaction
-        value = self._value_format % (
+    ) -> bytes:
+        return self._value_format % (
             b"null" if before is None else self._row.of_row(before),
             b"null" if after is None else self._row.of_row(after),
             b"true" if whole else b"false",
-            b'"ts_ms":%d,"snapshot":"false","txId":%d,"lsn":%d,"sequence":"[\\"%d\\",\\"%d\\"]"'
-            % (commit_ms, xid, lsn, previous_commit, lsn),
-            b'"d","key_change":true' if key_change else _to_json(op),
+            _position(transaction).replace(b"?", b"%d" % lsn),
+            op,
             time.time_ns() // 1_000_000,
         )
-        return [(key, value)]
+
+
+@lru_cache(maxsize=1)
+def _position(transaction: Transaction) -> bytes:
+    """With a question mark wherever a change's own LSN goes."""
+    members = b'"ts_ms":%d,"snapshot":"false","txId":%d,"lsn":?,"sequence":"[\\"%d\\",\\"?\\"]"'
+    return members % (transaction.commit_ms, transaction.xid, transaction.previous_commit)
 
 
 def _value_format(settings: Settings, table: Table, schemas: list[Row], removed: Sequence[str]) -> bytes:

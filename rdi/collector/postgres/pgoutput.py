@@ -1,6 +1,5 @@
 """Reads the messages of pgoutput, protocol version 1 with text values. Each starts at its tag byte."""
 
-import re
 import struct
 from typing import Any, NamedTuple
 
@@ -9,9 +8,7 @@ Message = bytes | memoryview
 _POSTGRES_EPOCH_MS = 946_684_800_000
 _int32_at = struct.Struct(">I").unpack_from
 _TEXT, _NULL, _UNCHANGED = b"tnu"
-# Text holds no zero byte and a length under 16 MiB starts with one, so this matches no part of a value.
-_replace_text_headers = re.compile(rb"t\x00...", re.DOTALL).sub
-_SHORT_MESSAGE = 2**24
+NEW_TUPLE, WHOLE_OLD_TUPLE = b"NO"
 
 
 class Column(NamedTuple):
@@ -75,15 +72,15 @@ def _name_at(data: bytes, at: int) -> tuple[str, int]:
 
 def tuple_at(data: bytes, at: int) -> tuple[list[Any], list[int], int]:
     """Each column's text or None, the places of unchanged large values (also None), and the tuple's end."""
-    count, size = data[at] << 8 | data[at + 1], len(data)
+    kind_of_tuple, count = data[at - 1], data[at] << 8 | data[at + 1]
     at += 2
-    values: list[Any]
-    # A message's last tuple, if it has text in every column, is cut up without a loop.
-    if data.count(b"t\0", at) == count and size < _SHORT_MESSAGE and data[at - 3] == ord("N"):
-        values = _replace_text_headers(b"\0", data[at:]).decode().split("\0")[1:]
-        if len(values) == count:
-            return values, [], size
-    values, unchanged = [None] * count, []
+    # Text holds no zero byte, so these bytes occur only before the length byte of a value under 256 bytes.
+    # If every column has one, and the message ends with this tuple, one split finds them all.
+    if kind_of_tuple == NEW_TUPLE and data.count(b"t\0\0\0", at) == count:
+        pieces = data[at:].decode("utf-8", "surrogateescape").split("t\0\0\0")
+        return [piece[1:] for piece in pieces[1:]], [], len(data)
+    values: list[Any] = [None] * count
+    unchanged = []
     for place in range(count):
         kind = data[at]
         if kind == _TEXT:
