@@ -7,10 +7,16 @@ import subprocess
 
 from rich.console import Console
 
-from scripts.bench import memory, throughput
+from scripts.bench import collection, latency, memory, throughput
 from scripts.bench.scenarios import BATCH_SIZE, SCENARIOS
+from tests.support.postgres import program
 
-SUITES = {"throughput": throughput.run, "memory": memory.run}
+SUITES = {
+    "throughput": throughput.run,
+    "memory": memory.run,
+    "collector": collection.run,
+    "latency": latency.run,
+}
 
 
 def at_least(minimum):
@@ -28,17 +34,22 @@ def parse_options():
     add("--suites", nargs="+", choices=SUITES, default=list(SUITES), help="what to measure")
     add("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), help="throughput's jobs")
     add("--events", type=size, default=100_000, help="events in each throughput run")
-    add("--repeats", type=at_least(1), default=3, help="throughput runs of each contender")
+    add("--repeats", type=at_least(1), default=3, help="throughput and collector runs of each contender")
     add("--backlog", type=size, default=1_000_000, help="events waiting in the memory run")
     add("--opcode", choices=["c", "r"], default="c", help="c for inserts, r for snapshot rows")
+    add("--rows", type=size, default=200_000, help="rows in the collector's snapshot, and in its stream")
+    add("--rate", type=at_least(2 * latency.PROBES_A_SECOND), default=1000, help="latency's changes a second")
+    add("--seconds", type=at_least(1), default=30, help="length of the latency run")
     return parser.parse_args()
 
 
 def describe_machine():
     redis_version = subprocess.check_output(["redis-server", "--version"], text=True).split()[2]
+    postgres_version = subprocess.check_output([program("postgres"), "--version"], text=True).split()[2]
     return (
         f"{len(os.sched_getaffinity(0))} {platform.machine()} cores, "
-        f"Python {platform.python_version()}, Redis {redis_version.removeprefix('v=')}"
+        f"Python {platform.python_version()}, Redis {redis_version.removeprefix('v=')}, "
+        f"PostgreSQL {postgres_version}"
     )
 
 

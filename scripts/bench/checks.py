@@ -2,9 +2,7 @@
 
 import hashlib
 
-from tests.support.contents import user_keys
-
-_KEYS_AT_ONCE = 2000
+from tests.support.contents import hashes, user_keys
 
 
 def require_complete(target, expected_keys):
@@ -14,16 +12,11 @@ def require_complete(target, expected_keys):
 
 def fingerprints(target):
     """A digest of each hash, by key."""
-    keys = user_keys(target.client)
-    digests = []
-    for start in range(0, len(keys), _KEYS_AT_ONCE):
-        reads = target.client.pipeline(transaction=False)
-        for key in keys[start : start + _KEYS_AT_ONCE]:
-            reads.hgetall(key)
-        digests += [hashlib.sha256(repr(sorted(row.items())).encode()).digest() for row in reads.execute()]
-    return dict(zip(keys, digests, strict=True))
+    return {
+        key: hashlib.sha256(repr(sorted(row.items())).encode()).digest() for key, row in hashes(target.client)
+    }
 
 
 def require_same(ours, theirs):
-    if different := [key for key in ours if ours[key] != theirs[key]]:
+    if different := [key for key in ours if ours[key] != theirs.get(key)]:
         raise SystemExit(f"the contenders differ in {len(different):,} keys, such as {different[0]}")

@@ -1,15 +1,13 @@
 """Starts each processor on a scenario. It runs until it is stopped."""
 
-import functools
 import json
-import subprocess
-import venv
 from pathlib import Path
 
+from scripts.bench.environments import python_with
 from scripts.bench.scenarios import BATCH_SIZE, KEY
 from scripts.bench.workload import STREAM, TABLE
 from tests.support.pipelines import Pipeline, connection_to
-from tests.support.processes import ROOT, Process
+from tests.support.processes import Process
 
 DATAYOGA_PACKAGES = ["datayoga-core==1.137.0", "redis[hiredis]"]
 
@@ -35,14 +33,5 @@ def start_datayoga(scenario, rdi_db, target, scratch):
     return Process([datayoga_python(), "-I", driver, json.dumps(settings)], scratch / "datayoga.log")
 
 
-@functools.cache
 def datayoga_python():
-    """In an environment of its own, because it pins old versions of libraries that we use."""
-    folder = ROOT / ".venv-datayoga"
-    stamp, wanted = folder / "installed", " ".join(DATAYOGA_PACKAGES)
-    if not stamp.exists() or stamp.read_text() != wanted:
-        venv.create(folder, clear=True, symlinks=True, with_pip=True)
-        pip = [folder / "bin" / "pip", "install", "-q", "--disable-pip-version-check"]
-        subprocess.run([*pip, *DATAYOGA_PACKAGES], check=True)
-        stamp.write_text(wanted)
-    return folder / "bin" / "python"
+    return python_with("datayoga", DATAYOGA_PACKAGES)

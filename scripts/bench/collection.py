@@ -1,0 +1,109 @@
+"""Rows a second from PostgreSQL into the RDI database: our collector beside Debezium."""
+
+import hashlib
+import os
+import signal
+import statistics
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from rich.table import Table
+
+from scripts.bench import checks, collectors, orders, usage
+from tests.support.events import stream_name
+from tests.support.postgres import PostgresServer
+from tests.support.servers import RedisServer
+
+CONTENDERS = {"Debezium": collectors.debezium, "OpenRDI": collectors.openrdi}
+_STREAM = stream_name(orders.TABLE)
+
+
+class Result(NamedTuple):
+    snapshot_rate: float
+    streaming_rate: float
+    peak_megabytes: float
+
+
+def run(options, console):
+    console.print(f"Debezium: {' '.join(collectors.DEBEZIUM_PACKAGES)}", markup=False)
+    collectors.debezium_python()
+    results, contents = {name: [] for name in CONTENDERS}, {}
+    for _ in range(options.repeats):
+        for name, start in CONTENDERS.items():
+            with RedisServer() as rdi_db:
+                result = _measure(start, rdi_db, options.rows)
+                if name not in contents:
+                    contents[name] = _fingerprints(rdi_db, 2 * options.rows)
+            console.print("{}: {:,.0f} and {:,.0f} rows/s, {:.0f} MB".format(name, *result), style="dim")
+            results[name].append(result)
+    checks.require_same(contents["OpenRDI"], contents["Debezium"])
+    console.print(_table(results, options))
+
+
+def _table(results, options):
+    title = f"{options.rows:,} rows of 20 columns, median of {options.repeats}"
+    table = Table("Collector", title=title, caption="Both wrote the same keys, operations and rows.")
+    for heading in ("Snapshot rows/s", "Ratio", "Streaming rows/s", "Ratio", "Peak RSS, MB"):
+        table.add_column(heading, justify="right")
+    medians = {
+        name: Result(*map(statistics.median, zip(*runs, strict=True))) for name, runs in results.items()
+    }
+    theirs = medians["Debezium"]
+    for name, (snapshot, streaming, megabytes) in medians.items():
+        cells = [f"{snapshot:,.0f}", f"{snapshot / theirs.snapshot_rate:.2f}x"]
+        cells += [f"{streaming:,.0f}", f"{streaming / theirs.streaming_rate:.2f}x"]
+        table.add_row(name, *cells, f"{megabytes:.0f}")
+    return table
+
+
+def _measure(start, rdi_db, rows):
+    """One process does both parts, so that Java is warm when it streams."""
+    with (
+        PostgresServer(max_wal_size="4GB", autovacuum="off") as server,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        database = server.create_database()
+        orders.create(database, rows)
+        with start(database, rdi_db, Path(scratch)) as (process, collector):
+            snapshot_rate, last_id = _rate(process, rdi_db, "0", rows, rows)
+            _insert_unseen(database, process, rows + 1, 2 * rows)
+            streaming_rate, _ = _rate(process, rdi_db, last_id, rows, 2 * rows)
+            return Result(snapshot_rate, streaming_rate, sum(usage.peak_rss_bytes(collector)) / 1e6)
+
+
+def _insert_unseen(database, process, first, last):
+    """With the server's WAL sender paused, so that the inserts neither set the pace nor take a core."""
+    idle_sender = (
+        "SELECT pid FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE wait_event ILIKE %s"
+    )
+    [(sender,)] = process.wait_until(lambda: database.sql(idle_sender, ["WalSenderWaitForWAL"]), "streaming")
+    os.kill(sender, signal.SIGSTOP)
+    try:
+        orders.insert(database, first, last)
+    finally:
+        os.kill(sender, signal.SIGCONT)
+
+
+def _rate(process, rdi_db, after_id, rows, length):
+    """From the first entry after `after_id` to the last, by Redis's clock in their ids."""
+    process.wait_until(lambda: rdi_db.client.xlen(_STREAM) >= length, f"{length:,} entries", 1800)
+    [(first_id, _)] = rdi_db.client.xrange(_STREAM, f"({after_id}", count=1)
+    [(last_id, _)] = rdi_db.client.xrevrange(_STREAM, count=1)
+    first_ms, last_ms = (int(entry_id.partition("-")[0]) for entry_id in (first_id, last_id))
+    return rows / (last_ms - first_ms) * 1000, last_id
+
+
+def _fingerprints(rdi_db, rows):
+    """A digest of each event's operation and row, by key."""
+    digests, last_id = {}, "0"
+    while entries := rdi_db.client.xrange(_STREAM, f"({last_id}", count=5000):
+        for _, fields in entries:
+            event = msgspec.json.decode(fields["value"])
+            spelled = msgspec.json.encode([event["op"], event["after"]], order="sorted")
+            digests[fields["key"]] = hashlib.sha256(spelled).digest()
+        last_id = entries[-1][0]
+    if not len(digests) == rdi_db.client.xlen(_STREAM) == rows:
+        raise SystemExit(f"the stream does not hold each of {rows:,} rows once")
+    return digests
