@@ -53,6 +53,6 @@ def _fingerprint(*parts: object) -> str:
     def plain(value: object) -> object:
         if isinstance(value, SecretStr):
             return value.get_secret_value()
-        return [type(value).__name__, dict(value)] if isinstance(value, BaseModel) else str(value)
+        return [type(value).__name__, vars(value)] if isinstance(value, BaseModel) else str(value)
 
     return hashlib.sha256(msgspec.json.encode(parts, enc_hook=plain)).hexdigest()

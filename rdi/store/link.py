@@ -47,7 +47,7 @@ class _Connection(redis.asyncio.Connection):
 
     def abort(self) -> None:
         self.streams()[1].transport.abort()
-        self._parser.on_disconnect()
+        self._parser.on_disconnect()  # type: ignore[no-untyped-call,unused-ignore]
         self._reader = self._writer = None
 
 

@@ -3,7 +3,7 @@
 import base64
 import decimal
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -39,10 +39,16 @@ def _compile(schema: Row) -> Converter | None:
         case "io.debezium.data.Json", _:
             return JsonText
         case _, "array" if item := _compile(schema["items"]):
-            return lambda values: [None if value is None else item(value) for value in values]
+            return partial(_convert_array, item)
         case _, "struct":
             return _compile_struct(schema)
     return None
+
+
+def _convert_array(item: Converter, value: Any) -> Any:
+    if isinstance(value, list):  # of any number of dimensions
+        return [_convert_array(item, inner) for inner in value]
+    return None if value is None else item(value)
 
 
 def _compile_struct(schema: Row) -> Converter | None:

@@ -147,6 +147,15 @@ def test_the_slot_advances_while_only_other_tables_are_busy(shop, postgres):
     assert names(shop.drain()) == {"item:id:1": "one", "item:id:2": "two"}
 
 
+def test_a_dropped_publication_is_an_error(shop, postgres):
+    shop.drain()
+    ((name,),) = postgres.sql("SELECT pubname FROM pg_publication")
+    postgres.sql(f"DROP PUBLICATION {name}")
+    postgres.sql("DELETE FROM item WHERE id = 2")
+    assert shop.start().wait() == 1
+    assert "was missing for a while" in shop.runs[-1].log
+
+
 @pytest.mark.parametrize(
     ("harm", "cause"),
     [

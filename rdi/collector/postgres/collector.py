@@ -21,6 +21,7 @@ from rdi.collector.postgres.snapshot import Snapshot
 from rdi.collector.postgres.state import State, TableState
 from rdi.collector.postgres.stream import Stream, TablesChanged
 from rdi.collector.postgres.wire import Connection, format_lsn, parse_lsn
+from rdi.collector.postgres.withdrawal import withdraw_harmful
 from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.sources import Source
@@ -53,6 +54,11 @@ def collect(deployment: Deployment, source_name: str, feed: Feed) -> None:
         except TablesChanged:
             log.info("the captured tables changed")
         except psycopg.Error as error:
+            if error.diag.source_function == "get_publication_oid":
+                # The log is decoded with the catalogs of its own time, so making one now does not help.
+                raise RdiError(
+                    f"the publication {settings.publication} was missing for a while", _RESET
+                ) from None
             feed.status.connected = False
             feed.outage = Trouble(
                 f"source {source_name}: {_one_line(error)}", "it is retried, and nothing is lost"
@@ -77,20 +83,30 @@ class Cycle:
         self._state = State.read(feed.stored) or State(self._origin)
         self._looked_at = time.monotonic()
         self._fingerprint = fingerprint(catalog)
+        if self._state.origin != self._origin:
+            raise RdiError(f"the stored position is of {self._state.origin}, not of {self._origin}", _RESET)
+        self._note_unpublished()
         self._tables = self._survey()
+
+    def _note_unpublished(self) -> bool:
+        """A table that has left the publication has missed changes, even if it comes back."""
+        if not self._settings.streams:
+            return False
+        published = withdraw_harmful(self._catalog, self._settings)
+        missed = [t for t in self._state.tables.values() if t.phase != "stale" and t.oid not in published]
+        for table in missed:
+            table.phase = "stale"
+        if missed:
+            self._state.save(self._feed)
+            self._feed.settle()
+        return bool(missed)
 
     def _survey(self) -> list[Table]:
         found = survey(self._catalog, self._settings, self._pipeline)
-        known = {name for name, table in self._state.tables.items() if table.phase != "stale"}
+        known = self._state.tables
         # A table that appears later in a captured schema must not stop those that work.
         fatal = [each for each in found.findings if not known or each.listed or each.table in (None, *known)]
         if fatal:
-            if known and self._settings.publication_is_default and all(each.table for each in fatal):
-                # Left in our publication, a table that lost its key would refuse its users' updates.
-                ensure_publication(self._catalog, self._settings, found.tables)
-                self._state.follow(found.tables)
-                self._state.save(self._feed)
-                self._feed.settle()
             raise _refusal(fatal)
         notices = [Trouble(f"not captured: {each.message}", each.remedy) for each in found.findings]
         for notice in set(notices) - set(self._feed.notices):
@@ -99,8 +115,6 @@ class Cycle:
         return found.tables
 
     def prepare(self, snapshot_again: bool) -> None:
-        if self._state.origin != self._origin:
-            raise RdiError(f"the stored position is of {self._state.origin}, not of {self._origin}", _RESET)
         self._state.follow(self._tables)
         for table in self._state.tables.values():
             if snapshot_again and table.phase == "done":
@@ -203,7 +217,7 @@ class Cycle:
         self._feed.status.slot_lag_bytes = slot.lag_bytes if slot else None
         if (seen := fingerprint(self._catalog)) != self._fingerprint:
             self._fingerprint = seen
-            if self._survey() != self._tables:
+            if self._note_unpublished() or self._survey() != self._tables:
                 raise TablesChanged
 
 

@@ -53,10 +53,13 @@ class Snapshot:
         name = sql.Identifier(table.schema, table.name)
         rows: sql.Composable = name if table.partitioned else sql.SQL("ONLY {}").format(name)
         if table.snapshot_sql:
-            rows = sql.SQL("({}\n) AS snapshot").format(sql.SQL(table.snapshot_sql.strip().rstrip(";")))
+            rows = sql.SQL("({}\n) AS snapshot").format(sql.SQL(table.snapshot_sql))
+        listed = (
+            sql.SQL("*") if table.snapshot_sql else sql.SQL(", ").join(map(sql.Identifier, table.columns))
+        )
         columns = [
             column
-            for column in _columns(connection, rows)
+            for column in _columns(connection, listed, rows)
             if table.captures(column.name) or column.name in table.key
         ]
         # The query above locked the table. A rewrite before that would show us no rows at all.
@@ -97,8 +100,8 @@ class Snapshot:
         return encoder
 
 
-def _columns(connection: Connection, rows: sql.Composable) -> list[Column]:
-    result = connection.execute(sql.SQL("SELECT * FROM {} LIMIT 0").format(rows)).pgresult
+def _columns(connection: Connection, listed: sql.Composable, rows: sql.Composable) -> list[Column]:
+    result = connection.execute(sql.SQL("SELECT {} FROM {} LIMIT 0").format(listed, rows)).pgresult
     assert result
     return [
         Column((result.fname(at) or b"").decode(), result.ftype(at), result.fmod(at))

@@ -4,12 +4,10 @@ import select
 import struct
 import time
 from collections.abc import Iterator
-from typing import Any
 
-import psycopg
 from psycopg import errors, pq, sql
 
-Connection = psycopg.Connection[Any]
+from rdi.collector.postgres.settings import Connection as Connection
 
 _STATUS_UPDATE = struct.Struct("!cQQQq?")
 _POSTGRES_EPOCH = 946_684_800
