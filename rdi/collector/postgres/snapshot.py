@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import closing
 
 import psycopg
 from psycopg import sql
@@ -36,7 +37,7 @@ class Snapshot:
         status = self._feed.status
         status.snapshot = {str(table): (0, table.estimated_rows) for table in tables}
         status.sync_mode = "snapshot"
-        with self._settings.connect() as connection:
+        with closing(self._settings.connect()) as connection:
             for table in tables:
                 # A transaction a table, so that a finished table is not kept locked.
                 connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")

@@ -4,6 +4,7 @@ import struct
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import closing
 
 import psycopg
 from psycopg import sql
@@ -54,7 +55,7 @@ class Stream:
         self._feed.remember(position=str(end))
 
     def follow(self, goal: int, each_second: Callable[[], None]) -> None:
-        with self._settings.connect(replication=True) as connection:
+        with closing(self._settings.connect(replication=True)) as connection:
             copy = Copy(connection, self._start_command())
             heard_at = tick_at = time.monotonic()
             while self._position < self._end:
@@ -148,6 +149,12 @@ class Stream:
     def _confirm(self, copy: Copy, reply_wanted: bool) -> None:
         now = time.monotonic()
         self._stored_at.append((now, int(self._feed.stored["position"])))
+        settled = self._confirmed
         while self._stored_at[0][0] <= now - CONFIRM_AFTER_SECONDS:
-            self._confirmed = self._stored_at.popleft()[1]
+            settled = self._stored_at.popleft()[1]
+        if settled > self._confirmed:
+            # Only a write shows that the RDI database has not lost the earlier ones meanwhile.
+            self._feed.remember(position=str(self._saved))
+            self._feed.settle()
+            self._confirmed = settled
         copy.send_status(self._position, self._confirmed, reply_wanted)

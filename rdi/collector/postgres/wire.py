@@ -23,7 +23,7 @@ def format_lsn(lsn: int) -> str:
 
 
 class Copy:
-    """A statement in COPY mode. Leaving it early spoils the connection."""
+    """A statement in COPY mode. To leave it early, close the connection: a rollback would hang."""
 
     def __init__(self, connection: Connection, statement: sql.Composable) -> None:
         self._libpq = libpq = connection.pgconn
