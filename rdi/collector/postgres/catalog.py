@@ -26,7 +26,7 @@ class Table:
     snapshot_sql: str | None = field(default=None, repr=False)
     listed: bool = False
     database: str = ""
-    all_columns: tuple[str, ...] = ()
+    all_columns: tuple[str, ...] = field(default=(), compare=False)
     listed_columns: frozenset[str] | None = None
     generated_columns: frozenset[str] = frozenset()
     column_filter: NameFilter = field(default_factory=NameFilter)

@@ -43,7 +43,7 @@ def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Su
             *_column_problems(candidate.table),
             *(_unlogged(candidate) if publication else ()),
             *(publication.of_table(candidate) if publication else ()),
-            *jobs.alone(keyed, _row_facts(candidate, settings)),
+            *jobs.alone(keyed, _row_facts(candidate, publication)),
         ]
         # Several problems may have one remedy, which is worth saying once.
         findings += map(keyed.finding, {problem.remedy: problem for problem in problems}.values())
@@ -66,16 +66,17 @@ def _keyed(source: str, table: Table) -> KeyedTable:
     return KeyedTable(name, table.key, table.listed)
 
 
-def _row_facts(candidate: Candidate, settings: Settings) -> RowFacts:
+def _row_facts(candidate: Candidate, publication: PublicationChecks | None) -> RowFacts:
     table = candidate.table
     columns = frozenset(table.all_columns)
     captured = frozenset(filter(table.captures, columns))
+    if publication is None:
+        return RowFacts(captured, columns - captured, frozenset(), "")
     logged = columns.intersection(*(store.old_columns for store in candidate.stores))
     # PostgreSQL labels a partition's old row as whole only if the root's identity is FULL too.
     if table.partitioned and not table.full_identity and logged == columns:
         logged = candidate.relation.old_columns
-    lacking = columns - logged if settings.streams else frozenset()
-    return RowFacts(captured, columns - captured, lacking, candidate.send_old_rows)
+    return RowFacts(captured, columns - captured, columns - logged, publication.send_old_rows(candidate))
 
 
 def _access_problems(candidate: Candidate, user: str) -> Iterator[Problem]:

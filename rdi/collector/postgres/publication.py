@@ -131,8 +131,8 @@ def harm_of_all_tables(connection: Connection) -> Iterator[Problem]:
     for relation in catalog.relations(connection, oids).values():
         if relation.is_logged and not relation.has_identity:
             yield Problem(
-                f"publication.autocreate.mode all_tables makes UPDATE and DELETE fail on {relation.sql_name}, "
-                "which has no replica identity; `filtered` publishes only the captured tables",
+                f"{relation.sql_name} has no replica identity, so it refuses UPDATE and DELETE under "
+                "publication.autocreate.mode all_tables (`filtered` publishes only the captured tables)",
                 f"ALTER TABLE {relation.sql_name} REPLICA IDENTITY FULL;",
             )
 

@@ -7,6 +7,7 @@ from psycopg import sql
 from rdi.collector.postgres.catalog import Table
 from rdi.collector.postgres.publication import (
     OPERATIONS,
+    Publication,
     creation,
     harm_of_all_tables,
     may_add_tables,
@@ -32,10 +33,11 @@ class PublicationChecks:
         if self._users_own:
             lacking = OPERATIONS.keys() - self._users_own.operations - self._settings.skipped_operations
             if lacking:
+                missing = listing(OPERATIONS[code] for code in lacking)
                 wanted = listing(OPERATIONS[code] for code in lacking | self._users_own.operations)
                 yield Problem(
-                    f"the publication {self._name} leaves out {listing(OPERATIONS[code] for code in lacking)}; "
-                    "if that is meant, say so in skipped.operations",
+                    f"the publication {self._name} leaves out {missing} "
+                    "(if that is meant, say so in skipped.operations)",
                     f"{self._alter} SET (publish = '{wanted}');",
                 )
         elif self._settings.autocreate == "disabled":
@@ -69,21 +71,35 @@ class PublicationChecks:
         table, relation = candidate.table, candidate.relation
         yield from self._failing_updates(candidate)
         if self._users_own:
-            yield from self._hidden_changes(candidate)
+            yield from self._hidden_changes(self._users_own, candidate)
         is_member = self._found and table.oid in self._found.members.keys() | self._found.published
         if is_member or self._settings.autocreate == "disabled":
             return
-        add = f"{self._alter} ADD TABLE ONLY {relation.sql_name};"
         if self._users_own and not may_add_tables(self._settings, self._users_own):
             return
         if self._users_own and not self._users_own.is_owned:
-            yield Problem(self._not_ours_to_alter().message + f", which lacks {table}", add)
+            yield Problem(self._not_ours_to_alter().message + f", which lacks {table}", self._add(candidate))
         elif self._settings.autocreate == "filtered" and not relation.is_owned:
             yield Problem(
-                f"only the owner of {table} may publish it; let {self._server.sql_user} share the owner's "
-                "rights, or make the publication yourself and name it in publication.name",
+                f"only the owner of {table} may publish it, and {self._server.sql_user} lacks the owner's "
+                "rights (a publication that you create yourself needs none)",
                 self._share_ownership(candidate),
             )
+
+    def send_old_rows(self, candidate: Candidate) -> str:
+        lacking = (each for each in (candidate.relation, *candidate.leaves) if each.identity != "f")
+        statements = [f"ALTER TABLE {each.sql_name} REPLICA IDENTITY FULL;" for each in lacking]
+        # A column list must go first: together with a full identity, it makes UPDATE fail.
+        if self._found and candidate.table.oid in self._found.column_lists:
+            statements.insert(0, self._add_again(candidate))
+        return " ".join(statements)
+
+    def _add(self, candidate: Candidate) -> str:
+        return f"{self._alter} ADD TABLE ONLY {candidate.relation.sql_name};"
+
+    def _add_again(self, candidate: Candidate) -> str:
+        drop = f"{self._alter} DROP TABLE ONLY {candidate.relation.sql_name};"
+        return f"BEGIN; {drop} {self._add(candidate)} COMMIT;"
 
     def _share_ownership(self, candidate: Candidate) -> str:
         relation, user = candidate.relation, self._server.sql_user
@@ -102,8 +118,8 @@ class PublicationChecks:
         for store in candidate.stores:
             if not store.has_identity:
                 yield Problem(
-                    f"{store.sql_name} has no replica identity, so once published it refuses UPDATE and DELETE",
-                    candidate.send_old_rows,
+                    f"{store.sql_name} has no replica identity; published, it refuses UPDATE and DELETE",
+                    self.send_old_rows(candidate),
                 )
                 return
         if self._connection.info.server_version < 180000:
@@ -124,11 +140,8 @@ class PublicationChecks:
                 else f"{self._alter} SET (publish_generated_columns = stored);",
             )
 
-    def _hidden_changes(self, candidate: Candidate) -> Iterator[Problem]:
-        publication, table, name = self._users_own, candidate.table, candidate.relation.sql_name
-        assert publication
-        add = f"{self._alter} ADD TABLE ONLY {name};"
-        add_again = f"BEGIN; {self._alter} DROP TABLE ONLY {name}; {add} COMMIT;"
+    def _hidden_changes(self, publication: Publication, candidate: Candidate) -> Iterator[Problem]:
+        table, add, add_again = candidate.table, self._add(candidate), self._add_again(candidate)
         subject = f"the publication {self._name}"
         if table.partitioned and not publication.via_root:
             yield Problem(

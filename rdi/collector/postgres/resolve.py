@@ -34,11 +34,6 @@ class Candidate(NamedTuple):
         """Where its rows are kept: each partition logs changes by its own replica identity."""
         return self.leaves or [self.relation]
 
-    @property
-    def send_old_rows(self) -> str:
-        lacking = (each for each in (self.relation, *self.leaves) if each.identity != "f")
-        return " ".join(f"ALTER TABLE {each.sql_name} REPLICA IDENTITY FULL;" for each in lacking)
-
 
 def resolve(connection: Connection, settings: Settings) -> tuple[list[Candidate], list[Finding]]:
     chooser = _Chooser(settings.selection, catalog.entries(connection), catalog.schemas(connection))
@@ -70,21 +65,21 @@ class _Chooser:
 
     def choose(self) -> dict[int, Wanted]:
         selection = self._selection
-        chosen: dict[int, Wanted] = {}
+        chosen: dict[str, Wanted] = {}
         for wanted in self._listed() if selection.tables else self._unlisted():
             entry = wanted.entry
             if not (
                 selection.schema_filter.allows(entry.schema) and selection.table_filter.allows(str(entry))
             ):
                 continue
-            if entry.oid in chosen:
-                self._note(str(entry), f"`tables` names {entry} twice", "keep one of the entries")
-            chosen[entry.oid] = wanted
+            if str(entry) in chosen:
+                self._note(str(entry), f"the name {entry} is captured twice", "list only one under `tables`")
+            chosen[str(entry)] = wanted
         for pattern in selection.table_filter.include:
-            if not any(pattern.fullmatch(str(wanted.entry)) for wanted in chosen.values()):
+            if not any(map(pattern.fullmatch, chosen)):
                 message = f"{pattern.pattern} in table.include.list matches no captured table"
                 self.findings.append(Finding(pattern.pattern, False, message, "correct it, or remove it"))
-        return chosen
+        return {wanted.entry.oid: wanted for wanted in chosen.values()}
 
     def _listed(self) -> Iterator[Wanted]:
         for name, options in self._selection.tables.items():
