@@ -219,4 +219,4 @@ def test_a_survey_waits_for_no_table_lock(postgres):
     postgres.sql(f"ALTER DATABASE {postgres.name} SET lock_timeout = '1s'")
     with postgres.connect(autocommit=False) as user:
         user.execute("LOCK parts")
-        assert surveyor.publish() == ["public.parts"]
+        assert list(surveyor.tables()) == ["public.parts"]

@@ -133,6 +133,16 @@ def test_a_users_own_that_hides_changes(shop, table, definition, words):
     Surveyor(shop, tables={table: None}, advanced=THEIRS).mend(words)
 
 
+@pytest.mark.parametrize("scope", ["ALL TABLES", "TABLES IN SCHEMA public", "TABLE a, b, parts"])
+def test_a_users_own_that_is_right(shop, scope):
+    shop.sql(f'CREATE PUBLICATION "Their Pub" FOR {scope} WITH (publish_via_partition_root)')
+    before = versions(shop)
+    assert (
+        Surveyor(shop, advanced=THEIRS | {"publication.autocreate.mode": "filtered"}).publish() == EVERYTHING
+    )
+    assert versions(shop) == before
+
+
 def test_skipped_operations_need_not_be_published(shop):
     shop.sql("""CREATE PUBLICATION "Their Pub" FOR TABLE a WITH (publish = 'insert, update, delete')""")
     assert Surveyor(shop, tables={"a": None}, advanced=THEIRS | {"skipped.operations": "t"}).tables()

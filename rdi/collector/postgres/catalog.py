@@ -203,9 +203,12 @@ def relations(connection: Connection, oids: Collection[int]) -> dict[int, Relati
     return {relation.oid: relation for relation in found}
 
 
+def publishes_schemas(connection: Connection) -> bool:
+    return connection.info.server_version >= 150000
+
+
 def fingerprint(connection: Connection) -> str:
     """Changes whenever a survey of the tables could give another answer."""
-    has_schema_publications = connection.info.server_version >= 150000
-    more = "UNION ALL SELECT n::text FROM pg_publication_namespace n" if has_schema_publications else ""
+    more = "UNION ALL SELECT n::text FROM pg_publication_namespace n" if publishes_schemas(connection) else ""
     [(value,)] = connection.execute(_FINGERPRINT.format(more))
     return str(value)

@@ -25,9 +25,13 @@ class Publication:
     via_root: bool
     sends_generated: bool
     members: dict[int, sql.Identifier]  # the tables that it names
-    published: frozenset[int]  # the tables under whose names it sends changes
+    schemas: frozenset[str]  # those that it publishes whole
     row_filtered: frozenset[int]
     column_lists: dict[int, list[str]]
+
+    def holds(self, table: Table) -> bool:
+        # pg_publication_tables would tell, but on newer servers it waits for table locks.
+        return self.all_tables or table.oid in self.members or table.schema in self.schemas
 
 
 # Going through JSON reads as null the columns that an older server lacks.
@@ -42,6 +46,9 @@ SELECT c.oid, nspname, relname, to_jsonb(r) ->> 'prqual' IS NOT NULL,
 FROM pg_publication_rel r JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
 WHERE prpubid = %s
 """
+_SCHEMAS = """
+SELECT nspname FROM pg_publication_namespace JOIN pg_namespace n ON n.oid = pnnspid WHERE pnpubid = %s
+"""
 
 
 def read_publication(connection: Connection, settings: Settings) -> Publication | None:
@@ -50,7 +57,7 @@ def read_publication(connection: Connection, settings: Settings) -> Publication 
         return None
     oid, comment, is_owned, flags = row
     members = connection.execute(_MEMBERS, [oid]).fetchall()
-    published = connection.execute("SELECT relid FROM pg_get_publication_tables(%s)", [settings.publication])
+    schemas = connection.execute(_SCHEMAS, [oid]) if catalog.publishes_schemas(connection) else ()
     return Publication(
         is_ours=comment == _mark(settings) and settings.autocreate != "disabled",
         is_owned=is_owned,
@@ -59,7 +66,7 @@ def read_publication(connection: Connection, settings: Settings) -> Publication 
         via_root=flags["pubviaroot"],
         sends_generated=flags.get("pubgencols") == "s",
         members={table: sql.Identifier(schema, name) for table, schema, name, _, _ in members},
-        published=frozenset(table for (table,) in published),
+        schemas=frozenset(name for (name,) in schemas),
         row_filtered=frozenset(table for table, _, _, is_filtered, _ in members if is_filtered),
         column_lists={table: columns for table, *_, columns in members if columns},
     )
@@ -96,7 +103,7 @@ def _changes(connection: Connection, settings: Settings, tables: list[Table]) ->
     publication = read_publication(connection, settings)
     if publication and not publication.is_ours:
         if may_add_tables(settings, publication):
-            yield from _alter(name, "ADD", [_name(t) for t in tables if t.oid not in publication.published])
+            yield from _alter(name, "ADD", [_name(t) for t in tables if not publication.holds(t)])
         return
     all_tables = settings.autocreate == "all_tables"
     if publication and publication.all_tables != all_tables:

@@ -72,7 +72,10 @@ class PublicationChecks:
         yield from self._failing_updates(candidate)
         if self._users_own:
             yield from self._hidden_changes(self._users_own, candidate)
-        is_member = self._found and table.oid in self._found.members.keys() | self._found.published
+        # Our own publication is made anew when the mode changes, and then holds nothing.
+        found = self._found
+        is_kept = found and (self._users_own or not found.all_tables)
+        is_member = found and is_kept and found.holds(table)
         if is_member or self._settings.autocreate == "disabled":
             return
         if self._users_own and not may_add_tables(self._settings, self._users_own):
@@ -148,7 +151,7 @@ class PublicationChecks:
                 f"{subject} sends the changes of {table} under the names of its partitions",
                 f"{self._alter} SET (publish_via_partition_root = true);",
             )
-        elif table.oid not in publication.published and not may_add_tables(self._settings, publication):
+        elif not publication.holds(table) and not may_add_tables(self._settings, publication):
             yield Problem(f"{subject} lacks {table}", add)
         if table.oid in publication.row_filtered:
             yield Problem(f"{subject} filters the rows of {table}, so some keys would go stale", add_again)
