@@ -114,7 +114,7 @@ def _changes(connection: Connection, settings: Settings, tables: list[Table]) ->
             raise ConfigurationError("\n".join(f"{each.message}; {each.remedy}" for each in problems))
         yield creation(connection, settings, [])
         yield sql.SQL("COMMENT ON PUBLICATION {} IS {}").format(name, _mark(settings))
-    elif not (publication.via_root and publication.operations == set(OPERATIONS)):
+    elif not _has_our_options(connection, publication):
         yield sql.SQL("ALTER PUBLICATION {} SET ({})").format(name, _options(connection))
     if not all_tables:
         members = publication.members if publication else {}
@@ -144,11 +144,21 @@ def harm_of_all_tables(connection: Connection) -> Iterator[Problem]:
             )
 
 
+def must_send_generated(connection: Connection) -> bool:
+    """From version 18, an UPDATE fails if the replica identity holds a generated column that is not sent."""
+    return connection.info.server_version >= 180000
+
+
 def _options(connection: Connection) -> sql.SQL:
     options = "publish = 'insert, update, delete, truncate', publish_via_partition_root = true"
-    # From version 18, an UPDATE fails if the replica identity holds a generated column that is not sent.
-    is_needed = connection.info.server_version >= 180000
-    return sql.SQL(options + ", publish_generated_columns = stored" if is_needed else options)
+    return sql.SQL(
+        options + (", publish_generated_columns = stored" if must_send_generated(connection) else "")
+    )
+
+
+def _has_our_options(connection: Connection, publication: Publication) -> bool:
+    sends_all = publication.sends_generated or not must_send_generated(connection)
+    return sends_all and publication.via_root and publication.operations == set(OPERATIONS)
 
 
 def _alter(name: sql.Identifier, verb: str, tables: list[sql.Identifier]) -> Iterator[sql.Composed]:

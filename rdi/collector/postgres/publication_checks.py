@@ -11,6 +11,7 @@ from rdi.collector.postgres.publication import (
     creation,
     harm_of_all_tables,
     may_add_tables,
+    must_send_generated,
     read_publication,
 )
 from rdi.collector.postgres.resolve import Candidate
@@ -125,7 +126,7 @@ class PublicationChecks:
                     self.send_old_rows(candidate),
                 )
                 return
-        if self._connection.info.server_version < 180000:
+        if not must_send_generated(self._connection):
             return
         unsent = "v" if not self._users_own or self._users_own.sends_generated else "sv"
         kinds = {
