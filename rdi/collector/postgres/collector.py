@@ -92,8 +92,13 @@ class Cycle:
         """A table that has left the publication has missed changes, even if it comes back."""
         if not self._settings.streams:
             return False
-        published = withdraw_harmful(self._catalog, self._settings)
-        missed = [t for t in self._state.tables.values() if t.phase != "stale" and t.oid not in published]
+        publication = withdraw_harmful(self._catalog, self._settings)
+        missed = [
+            table
+            for table in self._state.tables.values()
+            if table.phase != "stale"
+            and not (publication and publication.holds(Table(table.oid, table.schema, "")))
+        ]
         for table in missed:
             table.phase = "stale"
         if missed:
@@ -182,7 +187,9 @@ class Cycle:
         pending = [table for table in self._tables if self._state.phase(table) != "done"]
         if self._settings.snapshot_mode != "no_data" or not pending:
             return pending
-        self._state.tables |= {str(table): TableState(table.oid, table.key, "done") for table in pending}
+        self._state.tables |= {
+            str(table): TableState(table.oid, table.schema, table.key, "done") for table in pending
+        }
         self._save(self._feed.stored["position"])
         return []
 

@@ -88,7 +88,7 @@ class Snapshot:
         state, feed = self._state, self._feed
         earlier = state.tables.get(str(table))
         state.tables[str(table)] = TableState(
-            table.oid, table.key, columns=earlier.columns if earlier else []
+            table.oid, table.schema, table.key, columns=earlier.columns if earlier else []
         )
         removed = state.removed_columns(table, [column.name for column in columns])
         encoder = Encoder(self._types, self._settings, table, columns, removed)

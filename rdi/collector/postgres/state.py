@@ -11,6 +11,7 @@ from rdi.collector.postgres.catalog import Table
 
 class TableState(msgspec.Struct):
     oid: int
+    schema: str
     key: tuple[str, ...]
     # partial: some rows are out, so its changes must be too. stale: its keys cannot be mended by changes.
     phase: Literal["partial", "done", "stale"] = "partial"

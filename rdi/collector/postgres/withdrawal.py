@@ -3,15 +3,15 @@
 from psycopg import sql
 
 from rdi.collector.postgres import catalog
-from rdi.collector.postgres.publication import LOCK_TIMEOUT, read_publication
+from rdi.collector.postgres.publication import LOCK_TIMEOUT, Publication, read_publication
 from rdi.collector.postgres.settings import Connection, Settings
 
 
-def withdraw_harmful(connection: Connection, settings: Settings) -> frozenset[int]:
-    """Gives the tables that are still published."""
+def withdraw_harmful(connection: Connection, settings: Settings) -> Publication | None:
+    """Gives the publication as it is afterwards."""
     publication = read_publication(connection, settings)
     if not (publication and publication.is_ours):
-        return publication.published if publication else frozenset()
+        return publication
     relations = catalog.relations(connection, publication.members)
     harmful = {
         oid
@@ -26,4 +26,4 @@ def withdraw_harmful(connection: Connection, settings: Settings) -> frozenset[in
             connection.execute(
                 statement.format(sql.Identifier(settings.publication), publication.members[oid])
             )
-    return publication.published - harmful
+    return read_publication(connection, settings) if harmful else publication
