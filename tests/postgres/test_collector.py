@@ -178,7 +178,7 @@ def test_a_gap_is_an_error_that_a_reset_mends(shop, postgres, harm, cause):
 
 
 def test_an_invalidated_slot_is_an_error_or_a_new_snapshot(start_postgres, pipeline):
-    postgres = start_postgres(max_slot_wal_keep_size="1MB").create_database()
+    postgres = start_postgres(max_slot_wal_keep_size="1MB")
     postgres.sql(ITEMS)
     pipeline.configure(sources={"pg": postgres.source()})
     pipeline.drain()
