@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from concurrent.futures import Future
+from functools import lru_cache
 
 from rdi.collector.backpressure import Backpressure
 from rdi.collector.sink import Sink
@@ -14,6 +15,13 @@ log = logging.getLogger(__name__)
 
 BATCH_BYTES = 2**20
 Event = tuple[bytes, bytes]  # key and value
+
+
+@lru_cache(maxsize=4096)
+def _xadd_format(stream: str) -> bytes:
+    """Half the cost of packing each command anew."""
+    packed = pack_command(("XADD", stream, "*", "key", "", "value", "")).replace(b"%", b"%%")
+    return b"$%d\r\n%b\r\n".join(packed.rsplit(b"$0\r\n\r\n", 2))
 
 
 class Feed:
@@ -42,7 +50,8 @@ class Feed:
     def add(self, table: str, op: str, events: list[Event]) -> None:
         """`table` is schema.table."""
         stream = self._prefix + table
-        commands = [pack_command(("XADD", stream, "*", "key", key, "value", value)) for key, value in events]
+        xadd = _xadd_format(stream)
+        commands = [xadd % (len(key), key, len(value), value) for key, value in events]
         if not commands:
             return
         self._commands += commands

@@ -52,7 +52,7 @@ class Feed:
                 case b"R" if (relation := pgoutput.relation(message)).name == "t":
                     encoder = self._encoder(relation.columns)
                 case b"I" | b"U" | b"D":
-                    events += encoder.change(memoryview(message), lsn, transaction)
+                    events += next(encoder.changes([(bytes(message), lsn, transaction)]))[1]
                 case b"T":
                     events += encoder.truncate(lsn, transaction)
         return events

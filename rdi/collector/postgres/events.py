@@ -2,8 +2,9 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
@@ -11,15 +12,17 @@ import msgspec
 
 from rdi.collector.postgres import copy_text
 from rdi.collector.postgres.catalog import Table
-from rdi.collector.postgres.pgoutput import NEW_TUPLE, WHOLE_OLD_TUPLE, Column, Message, Transaction, tuple_at
+from rdi.collector.postgres.pgoutput import NEW_TUPLE, WHOLE_OLD_TUPLE, Column, Transaction, tuple_at
 from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.types import Codec, Types
 from rdi.errors import RdiError
 from rdi.transform.values import Row
 
-__all__ = ["NULL_KEY", "Column", "Encoder", "Event", "Types"]
+__all__ = ["NULL_KEY", "OPCODES", "Change", "Column", "Encoder", "Event", "Types"]
 
 Event = tuple[bytes, bytes]  # key, value
+Change = tuple[bytes, int, Transaction]  # an insert, update or delete message, and its LSN
+OPCODES = dict(zip(b"IUD", "cud", strict=True))
 NULL_KEY = b"default"
 
 _INSERT, _DELETE = b"ID"
@@ -88,35 +91,59 @@ class Encoder:
         columns = copy_text.columns_of(rows, len(self._codecs))
         for place in self._used:
             columns[place] = copy_text.converted(columns[place], self._codecs[place].convert)
-        keys = self._key.of_columns(columns, len(rows)) if self._key.places else [NULL_KEY] * len(rows)
-        if self._key.schemas:
-            keys = [self._key_format % key for key in keys]
         now = time.time_ns() // 1_000_000
         position = b'"ts_ms":%d,"snapshot":"true","txId":null,"lsn":%d,"sequence":"[null,\\"%d\\"]"'
         identity = b"true" if self._table.full_identity else b"false"
         value = self._value_format % (b"null", b"\0", identity, position % (now, lsn, lsn), b'"r"', now)
         around = value.split(b"\0")
         values = [after.join(around) for after in self._row.of_columns(columns, len(rows))]
-        return list(zip(keys, values, strict=True))
+        return list(zip(self._keys_of(columns, len(rows)), values, strict=True))
 
-    def change(self, message: Message, lsn: int, transaction: Transaction) -> list[Event]:
-        """Of a whole insert, update or delete message."""
-        data = bytes(message)
-        values, unchanged, end = tuple_at(data, 6)
-        self._convert(values)
-        if data[5] != NEW_TUPLE:
-            return self._change_with_old(data, values, end, lsn, transaction)
-        for place in unchanged:
-            values[place] = self._codecs[place].unavailable
-        op, whole = (b'"c"', self._table.full_identity) if data[0] == _INSERT else (b'"u"', False)
-        return [(self._key_of(values), self._value(op, None, values, whole, lsn, transaction))]
+    def changes(self, changes: list[Change]) -> Iterator[tuple[str, list[Event]]]:
+        """The events of consecutive inserts, updates and deletes, in runs of one opcode."""
+        for (tag, first_tuple), run in groupby(changes, lambda change: change[0][0:6:5]):
+            if first_tuple == NEW_TUPLE:
+                yield OPCODES[tag], self._changes_without_old(list(run), tag == _INSERT)
+            else:
+                yield OPCODES[tag], [event for change in run for event in self._change_with_old(*change)]
+
+    def _changes_without_old(self, changes: list[Change], inserts: bool) -> list[Event]:
+        """Most changes are of this kind, so they are converted a column at a time."""
+        tuples = [tuple_at(data, 6) for data, _, _ in changes]
+        columns: list[Any] = list(zip(*[values for values, _, _ in tuples], strict=True))
+        for place, convert in self._conversions:
+            columns[place] = [None if text is None else convert(text) for text in columns[place]]
+        for place in {place for _, unchanged, _ in tuples for place in unchanged}:
+            pairs = zip(columns[place], tuples, strict=True)
+            unavailable = self._codecs[place].unavailable
+            columns[place] = [
+                unavailable if place in unchanged else value for value, (_, unchanged, _) in pairs
+            ]
+        whole = b"true" if inserts and self._table.full_identity else b"false"
+        op, now = b'"c"' if inserts else b'"u"', time.time_ns() // 1_000_000
+        head, middle, tail = (self._value_format % (b"null", b"\0", whole, b"\0", op, now)).split(b"\0")
+        afters, values = iter(self._row.of_columns(columns, len(changes))), []
+        for transaction, run in groupby(changes, itemgetter(2)):
+            first, second, third = _position(transaction)
+            first, third = middle + first, third + tail
+            values += [
+                b"".join((head, next(afters), first, (place := b"%d" % lsn), second, place, third))
+                for _, lsn, _ in run
+            ]
+        return list(zip(self._keys_of(columns, len(changes)), values, strict=True))
+
+    def _keys_of(self, columns: list[list[Any]], count: int) -> Iterable[bytes]:
+        if not self._key.places:
+            return [NULL_KEY] * count
+        keys = self._key.of_columns(columns, count)
+        return [self._key_format % key for key in keys] if self._key.schemas else keys
 
     def truncate(self, lsn: int, transaction: Transaction) -> list[Event]:
         return [(NULL_KEY, self._value(b'"t"', None, None, self._table.full_identity, lsn, transaction))]
 
-    def _change_with_old(
-        self, data: bytes, old: list[Any], end: int, lsn: int, transaction: Transaction
-    ) -> list[Event]:
+    def _change_with_old(self, data: bytes, lsn: int, transaction: Transaction) -> list[Event]:
+        old, _, end = tuple_at(data, 6)
+        self._convert(old)
         # The tag tells of a partitioned table's root, but the tuple follows the partition's identity.
         whole = data[5] == WHOLE_OLD_TUPLE and (self._table.full_identity or not self._table.partitioned)
         # No column of a narrower identity can be null, so a null there was not sent.
@@ -157,17 +184,17 @@ class Encoder:
             b"null" if before is None else self._row.of_row(before),
             b"null" if after is None else self._row.of_row(after),
             b"true" if whole else b"false",
-            _position(transaction).replace(b"?", b"%d" % lsn),
+            (b"%d" % lsn).join(_position(transaction)),
             op,
             time.time_ns() // 1_000_000,
         )
 
 
 @lru_cache(maxsize=1)
-def _position(transaction: Transaction) -> bytes:
-    """With a question mark wherever a change's own LSN goes."""
+def _position(transaction: Transaction) -> list[bytes]:
+    """To be joined by a change's own LSN."""
     members = b'"ts_ms":%d,"snapshot":"false","txId":%d,"lsn":?,"sequence":"[\\"%d\\",\\"?\\"]"'
-    return members % (transaction.commit_ms, transaction.xid, transaction.previous_commit)
+    return (members % (transaction.commit_ms, transaction.xid, transaction.previous_commit)).split(b"?")
 
 
 def _value_format(settings: Settings, table: Table, schemas: list[Row], removed: Sequence[str]) -> bytes:

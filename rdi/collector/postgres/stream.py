@@ -2,7 +2,7 @@
 
 import struct
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import closing
 
@@ -12,7 +12,7 @@ from psycopg import sql
 from rdi.collector.feed import Feed
 from rdi.collector.postgres import pgoutput
 from rdi.collector.postgres.catalog import Table
-from rdi.collector.postgres.events import Encoder, Types
+from rdi.collector.postgres.events import OPCODES, Change, Encoder, Types
 from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.state import State
 from rdi.collector.postgres.wire import Copy, format_lsn
@@ -23,7 +23,6 @@ _TICK_SECONDS = 1
 _SILENCE_SECONDS = 90
 
 _DATA, _BEGIN, _COMMIT, _RELATION, _TRUNCATE = b"wBCRT"
-_OPCODES = dict(zip(b"IUD", "cud", strict=True))
 _lsn_of = struct.Struct("!Q").unpack_from
 _HEADER_BYTES = 25
 
@@ -42,6 +41,8 @@ class Stream:
         self._feed = feed
         self._tables = {table.oid: table for table in tables if state.phase(table) in ("partial", "done")}
         self._encoders: dict[int, tuple[str, Encoder]] = {}
+        self._wanted = {tag for tag, op in OPCODES.items() if op not in settings.skipped_operations}
+        self._gathered: dict[bytes, list[Change]] = defaultdict(list)  # by table
         self._transaction: pgoutput.Transaction | None = None
         self._position = self._last_commit = self._saved = int(feed.stored["position"])
         self._stored_at: deque[tuple[float, int]] = deque()
@@ -90,27 +91,41 @@ class Stream:
         ).format(sql.Identifier(self._settings.slot), sql.SQL(format_lsn(self._position)), sql.SQL(literal))
 
     def _take(self, copy: Copy) -> None:
+        reply_wanted = False
         for data in map(bytes, copy.received()):
             (lsn,) = _lsn_of(data, 1)
-            if data[0] == _DATA:
-                self._handle(data[_HEADER_BYTES:], lsn)
-            else:  # a keepalive: all that committed before this place has been sent
+            if data[0] != _DATA:  # a keepalive: all that committed before this place has been sent
+                reply_wanted |= bool(data[-1])
                 if self._transaction is None:
                     self._position = max(self._position, lsn)
-                if data[-1]:
-                    self._confirm(copy, reply_wanted=False)
+            elif data[_HEADER_BYTES] in self._wanted and self._transaction:
+                message = data[_HEADER_BYTES:]
+                self._gathered[message[1:5]].append((message, lsn, self._transaction))
+            else:
+                self._handle(data[_HEADER_BYTES:], lsn)
             if self._position >= self._end:
-                return
+                break
+        self._hand_over()
         if copy.is_over:
             raise psycopg.OperationalError("the server ended the replication stream")
+        if reply_wanted:
+            self._confirm(copy, reply_wanted=False)
+
+    def _hand_over(self) -> None:
+        """Encodes what has arrived a table at a time, which is much cheaper than a change at a time."""
+        for oid, changes in self._gathered.items():
+            if captured := self._encoders.get(int.from_bytes(oid)):
+                for op, events in captured[1].changes(changes):
+                    self._feed.add(captured[0], op, events)
+        self._gathered.clear()
+        if self._last_commit > self._saved:
+            self._save_position()
 
     def _handle(self, message: bytes, lsn: int) -> None:
         kind, transaction = message[0], self._transaction
-        if op := _OPCODES.get(kind):
-            captured = self._encoders.get(pgoutput.relation_oid(message))
-            if captured and transaction and op not in self._settings.skipped_operations:
-                self._feed.add(captured[0], op, captured[1].change(message, lsn, transaction))
-        elif kind == _BEGIN:
+        if kind in (_RELATION, _TRUNCATE):
+            self._hand_over()
+        if kind == _BEGIN:
             self._transaction = pgoutput.begin(message, self._last_commit)
             if self._transaction.final_lsn >= self._end:
                 self._position = self._transaction.final_lsn
@@ -118,7 +133,6 @@ class Stream:
             self._transaction = None
             self._position = self._last_commit = pgoutput.commit_end(message)
             self._feed.status.behind_source_ms = max(0, int(time.time() * 1000) - transaction.commit_ms)
-            self._save_position()
         elif kind == _RELATION:
             self._learn(pgoutput.relation(message))
         elif kind == _TRUNCATE and transaction and "t" not in self._settings.skipped_operations:

@@ -10,6 +10,7 @@ from psycopg import errors, pq, sql
 from rdi.collector.postgres.settings import Connection as Connection
 
 _STATUS_UPDATE = struct.Struct("!cQQQq?")
+_BYTES_AT_ONCE = 2**17
 _POSTGRES_EPOCH = 946_684_800
 
 
@@ -33,18 +34,24 @@ class Copy:
         if result.status not in (pq.ExecStatus.COPY_OUT, pq.ExecStatus.COPY_BOTH):
             raise errors.error_from_result(result)
         self.is_over = False
+        self._cut_short = False
 
     def received(self) -> Iterator[memoryview]:
-        """The messages that have arrived. Does not wait."""
-        self._libpq.consume_input()
-        get = self._libpq.get_copy_data
-        while True:
+        """Some of the messages that have arrived. Does not wait."""
+        get, budget = self._libpq.get_copy_data, _BYTES_AT_ONCE
+        while budget > 0:
             size, data = get(1)
-            if size <= 0:
+            if size > 0:
+                budget -= size
+                yield data
+            elif size < 0:
+                self._finish()
                 break
-            yield data
-        if size < 0:
-            self._finish()
+            elif self._poller.poll(0):
+                self._libpq.consume_input()
+            else:
+                break
+        self._cut_short = budget <= 0
 
     def _finish(self) -> None:
         self.is_over = True
@@ -56,7 +63,7 @@ class Copy:
 
     def wait(self, seconds: float) -> bool:
         """Whether more has arrived."""
-        return bool(self._poller.poll(seconds * 1000))
+        return self._cut_short or bool(self._poller.poll(seconds * 1000))
 
     def send_status(self, received: int, confirmed: int, reply_wanted: bool) -> None:
         now = int((time.time() - _POSTGRES_EPOCH) * 1e6)
