@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 from rdi.errors import ConfigurationError
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.sources import Source
+from rdi.report import Trouble
 
 if TYPE_CHECKING:
     from rdi.collector.feed import Feed
@@ -18,6 +19,12 @@ _MODULES = {"postgresql": "rdi.collector.postgres.collector"}
 class Kind(Protocol):
     def check_before_start(self, pipeline_name: str, pipeline: Pipeline, sources: list[str]) -> None:
         """Refuses what no single source's own checks can see. A source that is down is left to them."""
+
+    def check_settings(self, pipeline_name: str, source_name: str, source: Source) -> None:
+        """Refuses what can be refused without connecting."""
+
+    def validate(self, pipeline_name: str, pipeline: Pipeline, sources: list[str]) -> list[Trouble]:
+        """All that stands in the way of collecting from these sources. Changes nothing."""
 
     def collect(self, deployment: "Deployment", source_name: str, feed: "Feed") -> None:
         """Runs in a thread until the process ends, and waits out the source's outages."""
@@ -37,9 +44,18 @@ def module_for(name: str, source: Source) -> Kind:
 
 
 def check_before_start(pipeline_name: str, pipeline: Pipeline) -> None:
+    for kind, names in _active_by_kind(pipeline).items():
+        kind.check_before_start(pipeline_name, pipeline, names)
+
+
+def validate(pipeline_name: str, pipeline: Pipeline) -> list[Trouble]:
+    by_kind = _active_by_kind(pipeline).items()
+    return [each for kind, names in by_kind for each in kind.validate(pipeline_name, pipeline, names)]
+
+
+def _active_by_kind(pipeline: Pipeline) -> dict[Kind, list[str]]:
     by_kind: dict[Kind, list[str]] = {}
     for name, source in pipeline.config.sources.items():
         if source.type != "external" and source.active:
             by_kind.setdefault(module_for(name, source), []).append(name)
-    for kind, names in by_kind.items():
-        kind.check_before_start(pipeline_name, pipeline, names)
+    return by_kind

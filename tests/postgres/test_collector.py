@@ -139,7 +139,8 @@ def test_the_slot_advances_while_only_other_tables_are_busy(shop, postgres):
     run.wait_for_log("streaming from")
     fill(postgres, "other", 5000)
     ((end,),) = postgres.sql("SELECT pg_current_wal_lsn()::text")
-    passed = "SELECT confirmed_flush_lsn >= %s::pg_lsn FROM pg_replication_slots WHERE database = current_database()"
+    passed = """SELECT confirmed_flush_lsn >= %s::pg_lsn FROM pg_replication_slots
+                WHERE database = current_database()"""
     run.wait_until(
         lambda: postgres.sql(passed, [end]) == [(True,)], "the slot to pass the other table's changes"
     )

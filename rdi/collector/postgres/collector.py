@@ -1,6 +1,5 @@
 """The PostgreSQL collector's procedure: check, secure the slot, snapshot what needs it, then stream."""
 
-import contextlib
 import logging
 import secrets
 import threading
@@ -250,12 +249,32 @@ def _one_line(error: Exception) -> str:
 
 def check_before_start(pipeline_name: str, pipeline: Pipeline, sources: list[str]) -> None:
     each = [Settings.of(pipeline_name, name, pipeline.config.sources[name]) for name in sources]
-    tables = {}
-    for settings in each if len(each) > 1 else ():
-        with contextlib.suppress(psycopg.Error), settings.connect() as connection:
-            tables[settings.source] = survey(connection, settings, pipeline).tables
-    if findings := check_across_sources(pipeline, tables):
+    if len(each) > 1 and (findings := check_across_sources(pipeline, _survey_all(each, pipeline)[0])):
         raise _refusal(findings)
+
+
+def validate(pipeline_name: str, pipeline: Pipeline, sources: list[str]) -> list[Trouble]:
+    each = [Settings.of(pipeline_name, name, pipeline.config.sources[name]) for name in sources]
+    tables, findings = _survey_all(each, pipeline)
+    return [Trouble(each.message, each.remedy) for each in findings + check_across_sources(pipeline, tables)]
+
+
+def _survey_all(sources: list[Settings], pipeline: Pipeline) -> tuple[dict[str, list[Table]], list[Finding]]:
+    tables, findings = {}, []
+    for settings in sources:
+        try:
+            with settings.connect() as connection:
+                found = survey(connection, settings, pipeline)
+            tables[settings.source] = found.tables
+            findings += found.findings
+        except psycopg.Error as error:
+            message = f"source {settings.source}: {_one_line(error)}"
+            findings.append(Finding(None, True, message, "check its connection settings and secrets"))
+    return tables, findings
+
+
+def check_settings(pipeline_name: str, source_name: str, source: Source) -> None:
+    Settings.of(pipeline_name, source_name, source)
 
 
 def forget(pipeline_name: str, source_name: str, source: Source, state: Mapping[str, str]) -> None:

@@ -127,7 +127,7 @@ class Encoder:
             first, second, third = _position(transaction)
             first, third = middle + first, third + tail
             values += [
-                b"".join((head, next(afters), first, (place := b"%d" % lsn), second, place, third))
+                b"".join((head, next(afters), first, (at := b"%d" % lsn), second, at, third))
                 for _, lsn, _ in run
             ]
         return list(zip(self._keys_of(columns, len(changes)), values, strict=True))
