@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.pipelines import Pipeline
 from tests.support.postgres import PostgresServer
 from tests.support.servers import RedisServer
+from tests.support.service import Service
 
 PROCESSORS = ["classic"]
 
@@ -111,6 +112,27 @@ def pipeline(rdi_db, target, make_pipeline):
 def json_pipeline(rdi_db, json_target, make_pipeline):
     """A pipeline whose target has the JSON module."""
     return make_pipeline(rdi_db, json_target)
+
+
+@pytest.fixture
+def start_service(tmp_path):
+    """Starts `redis-di serve` on an RDI database, or with None on a private one."""
+    numbers = itertools.count(1)
+
+    def start(rdi_db, *arguments, **env):
+        service = services.enter_context(
+            Service(tmp_path / f"service{next(numbers)}", rdi_db, arguments, env)
+        )
+        services.callback(_print_logs, service)
+        return service.start()
+
+    with contextlib.ExitStack() as services:
+        yield start
+
+
+@pytest.fixture
+def service(rdi_db, start_service):
+    return start_service(rdi_db)
 
 
 def _print_logs(pipeline):

@@ -15,6 +15,7 @@ from rdi import logs
 from rdi.report import Report
 
 _PATIENCE_SECONDS = 20
+_NOT_INHERITED = ("RDI_REDIS_URL", "RDI_PASSWORD", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 
 
 class Child:
@@ -26,6 +27,7 @@ class Child:
         # Ctrl-C is the parent's to handle: it would end a child that is still starting with a traceback.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", module], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+            env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
             preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_IGN),
         )  # fmt: skip
         assert self._process.stdin and self._process.stdout

@@ -7,7 +7,9 @@ import msgspec
 from pydantic import BaseModel, SecretStr
 
 from rdi.collector import kinds
+from rdi.collector.sink import SinkSettings
 from rdi.errors import ConfigurationError
+from rdi.pipeline.jobs import Job
 from rdi.pipeline.model import Pipeline
 from rdi.store.stages import Deployment
 
@@ -17,36 +19,47 @@ PROCESSOR = "processor"
 @dataclass(frozen=True)
 class Component:
     module: str
+    type: str  # as RDI's API names it
     order: object = field(repr=False)
     fingerprint: str  # of all that it depends on; another one means a restart
+    source: str | None = None
+    is_active: bool = True
 
 
 def collector_name(source: str) -> str:
     return f"collector-{source}"
 
 
-def check_runnable(pipeline: Pipeline) -> None:
+def check_runnable(pipeline_name: str, pipeline: Pipeline) -> None:
     if pipeline.config.processors.type != "classic":
         raise ConfigurationError(
             "this release has only the classic processor", "set processors.type to classic"
         )
     for name, source in pipeline.config.sources.items():
         if source.type != "external":
-            kinds.module_for(name, source)
+            kinds.module_for(name, source).check_settings(pipeline_name, name, source)
+            SinkSettings.of(name, source)
 
 
 def components_of(deployment: Deployment) -> dict[str, Component]:
-    config = deployment.pipeline.config
-    processing = _fingerprint(
-        config.targets, config.processors, deployment.pipeline.jobs, list(config.sources)
-    )
-    components = {PROCESSOR: Component("classic", deployment, processing)}
+    config, jobs = deployment.pipeline.config, deployment.pipeline.jobs
+    if not config.sources:
+        return {}
+    processing = _fingerprint(config.targets, config.processors, jobs, list(config.sources))
+    components = {PROCESSOR: Component("classic", "stream-processor", deployment, processing)}
     for name, source in config.sources.items():
-        if source.type != "external" and source.active:
+        if source.type != "external":
+            collecting = _fingerprint(source, _table_needs(jobs))
             components[collector_name(name)] = Component(
-                "rdi.collector", (deployment, name), _fingerprint(source)
+                "rdi.collector", "debezium-collector", (deployment, name), collecting, name, source.active
             )
     return components
+
+
+def _table_needs(jobs: list[Job]) -> object:
+    """What a collector's checks read of the jobs: without a restart it would judge new tables by old ones."""
+    placing = [(job, [(write.key, write.nest, write.args.member) for write in job.output]) for job in jobs]
+    return [(job.source, places) for job, places in placing if any(map(any, places))]
 
 
 def _fingerprint(*parts: object) -> str:

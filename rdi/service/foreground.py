@@ -12,9 +12,9 @@ from rdi.collector import kinds
 from rdi.errors import ConfigurationError
 from rdi.pipeline.config import RedisConnection
 from rdi.pipeline.model import Pipeline
+from rdi.service import reset
 from rdi.service.components import check_runnable, components_of
 from rdi.service.progress import SnapshotProgress
-from rdi.service.reset import reset
 from rdi.service.supervisor import Supervisor
 from rdi.store import connect, overview
 from rdi.store.keys import Keys
@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.05
 def check(name: str, pipeline: Pipeline) -> None:
     if not pipeline.config.sources:
         raise ConfigurationError("config.yaml has no sources, so there is nothing to run")
-    check_runnable(pipeline)
+    check_runnable(name, pipeline)
     kinds.check_before_start(name, pipeline)
 
 
@@ -47,8 +47,11 @@ def run(
                 return 0
         deployment = Deployment(name, keys, database, pipeline)
         if afresh:
-            reset(client, deployment)
-        wanted = components_of(deployment)
+            if client.exists(keys.lease):
+                raise reset.StillRunning
+            reset.forget_sources(client, name, keys, pipeline)
+            reset.remove_keys(client, keys)
+        wanted = {name: each for name, each in components_of(deployment).items() if each.is_active}
         try:
             while not stop.is_set():
                 supervisor.step(wanted)

@@ -1,24 +1,33 @@
-"""Makes a pipeline, or one source of it, start again from a snapshot. The target is not touched."""
+"""The two steps that make a pipeline, or one source of it, start afresh. The target is not touched."""
 
 from typing import Any
 
 from rdi.collector import kinds
 from rdi.errors import RdiError
+from rdi.pipeline.model import Pipeline
 from rdi.store import cleanup
-from rdi.store.stages import Deployment
+from rdi.store.keys import Keys
 
 
-def reset(client: Any, deployment: Deployment, only: str | None = None) -> None:
-    """The processes concerned must have stopped."""
-    keys, sources = deployment.keys, deployment.pipeline.config.sources
-    names = [only] if only else list(sources)
-    if client.exists(keys.lease, *(keys.of_source(name).lease for name in names)):
-        raise RdiError(f"the pipeline {deployment.name} is running", "stop it, wait 5 s, and try again")
-    for name in names:
-        if sources[name].type != "external":
-            state = client.hgetall(keys.of_source(name).state)
-            kinds.module_for(name, sources[name]).forget(deployment.name, name, sources[name], state)
+class StillRunning(RdiError):
+    def __init__(self) -> None:
+        super().__init__("the pipeline is running", "stop it, wait 5 s, and try again")
+
+
+def forget_sources(client: Any, name: str, keys: Keys, pipeline: Pipeline, only: str | None = None) -> None:
+    """Drops what we made in the source databases."""
+    for source_name, source in pipeline.config.sources.items():
+        if source.type != "external" and only in (None, source_name):
+            own = keys.of_source(source_name)
+            if client.exists(own.lease):
+                raise StillRunning
+            kinds.module_for(source_name, source).forget(name, source_name, source, client.hgetall(own.state))
+
+
+def remove_keys(client: Any, keys: Keys, only: str | None = None, for_good: bool = False) -> None:
+    if client.exists(keys.lease):
+        raise StillRunning
     if only:
         cleanup.remove_source(client, keys, only)
     else:
-        cleanup.remove_pipeline(client, keys)
+        cleanup.remove_pipeline(client, keys, for_good)

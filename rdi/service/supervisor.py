@@ -21,6 +21,7 @@ class Supervised:
     child: Child | None = None
     failure: Trouble | None = None  # why it last ended, until it works again
     refusal: int | None = None  # the exit status, if it ended with an error of its own
+    restarts: int = 0
     pause: float = 0
     start_at: float = 0
 
@@ -49,6 +50,12 @@ class Supervisor:
             if not member.child and time.monotonic() >= member.start_at:
                 member.child = Child(self._label + name, component.module, component.order)
 
+    def retry_now(self) -> None:
+        """The user may have mended the cause, so earlier failures no longer tell the state."""
+        for member in self.members.values():
+            if member.failure:
+                member.failure, member.refusal, member.pause, member.start_at = None, None, 0, 0
+
     def stop_all(self) -> None:
         self.step({})
         while self.members:
@@ -66,6 +73,7 @@ class Supervisor:
         member.child = None
         if child.is_stopping:
             return
+        member.restarts += 1
         stable = time.monotonic() - child.started_at > _STABLE_SECONDS
         member.pause = _FIRST_PAUSE if stable else min(max(member.pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE)
         member.start_at = time.monotonic() + member.pause

@@ -4,13 +4,17 @@ from typing import Any
 
 import msgspec
 
-from rdi.store.keys import Keys, glob_escape
+from rdi.store.keys import HASH_TAGS, Keys, glob_escape
 from rdi.transform.batch import KeyShape
 
 
-def remove_pipeline(client: Any, keys: Keys) -> None:
-    """`meta` stays: its id names the fence in the targets, and its epoch must keep rising."""
-    _remove(client, [keys.stream_prefix, keys.dlq(keys.stream_prefix), keys.own_prefix], spared=keys.meta)
+def remove_pipeline(client: Any, keys: Keys, for_good: bool = False) -> None:
+    """A reset spares `meta`, whose id names the fence in the targets."""
+    prefixes = [keys.stream_prefix, keys.dlq(keys.stream_prefix), keys.own_prefix]
+    _remove(client, prefixes, spared="" if for_good else keys.meta)
+    for name, tag in client.hgetall(HASH_TAGS).items():
+        if for_good and tag == keys.tag:
+            client.hdel(HASH_TAGS, name)
 
 
 def remove_source(client: Any, keys: Keys, source: str) -> None:

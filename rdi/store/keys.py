@@ -6,6 +6,7 @@ from dataclasses import dataclass
 FORMAT_VERSION = 1
 GROUP = "openrdi"
 HASH_TAGS = "openrdi:hash-tags"
+PIPELINES = "openrdi:pipelines"
 
 
 def glob_escape(text: str) -> str:

@@ -52,6 +52,13 @@ class Ownership:
             raise OwnershipLost
 
 
+def newer_format(found: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"the RDI database holds format {found}, and this release reads format {FORMAT_VERSION}",
+        "upgrade OpenRDI",
+    )
+
+
 def owned(reply: Any) -> Any:
     """The reply of a script that only the owner may run."""
     if reply is None:
@@ -79,10 +86,7 @@ class Lease:
             reply = await self._run(scripts.ACQUIRE, FORMAT_VERSION)
         self.is_standing_by = False
         if isinstance(reply, bytes):
-            raise ConfigurationError(
-                f"the RDI database holds format {reply.decode()}, and this release reads format "
-                f"{FORMAT_VERSION}; upgrade OpenRDI"
-            )
+            raise newer_format(reply.decode())
         epoch, database = (part.decode() for part in reply)
         # Two RDI databases may feed one target under one tag, and must not fence each other.
         return Ownership(

@@ -43,6 +43,11 @@ def keys_of(client: Any, pipeline: str) -> Keys:
     return Keys(client.hget(HASH_TAGS, pipeline))
 
 
+def keep_tag(client: Any, pipeline: str, keys: Keys) -> None:
+    if pipeline != DEFAULT_PIPELINE:
+        client.hset(HASH_TAGS, pipeline, keys.tag)
+
+
 def owner_status(client: Any, keys: Keys) -> OwnerStatus | None:
     status = client.get(keys.lease)
     return msgspec.json.decode(status, type=OwnerStatus) if status else None

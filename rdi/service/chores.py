@@ -1,0 +1,100 @@
+"""Carries out a reset or a removal. The source is asked first, so that the processor stops only briefly."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import redis
+
+from rdi.errors import RdiError
+from rdi.pipeline.model import Pipeline
+from rdi.report import Trouble
+from rdi.service import reset
+from rdi.service.components import Component
+from rdi.service.records import Chore
+from rdi.store import connect
+from rdi.store.keys import Keys
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 2
+_GIVE_UP = "or delete the pipeline once more to leave its replication slots in place"
+
+
+class ChoreRun:
+    def __init__(
+        self, name: str, chore: Chore, keys: Keys, client: Any, resolve: Callable[[], Pipeline]
+    ) -> None:
+        self.chore = chore
+        self.failure: Trouble | None = None
+        self._steps: list[Callable[[], None]] = [
+            lambda: (
+                None
+                if chore.leave_slots
+                else reset.forget_sources(client, name, keys, resolve(), chore.source)
+            ),
+            lambda: reset.remove_keys(client, keys, chore.source, for_good=chore.kind == "delete"),
+        ]
+        self._name = name
+        self._running: Future[None] | None = None
+        self._retry_at = 0.0
+
+    @property
+    def is_done(self) -> bool:
+        return not self._steps
+
+    def holds_back(self, component: Component) -> bool:
+        if self.chore.source in (None, component.source):
+            return True
+        return component.source is None and len(self._steps) < 2
+
+    def step(self) -> None:
+        """Call it once all that it holds back has stopped."""
+        if self._running is None:
+            if time.monotonic() >= self._retry_at:
+                self._running = _in_thread(self._steps[0])
+        elif self._running.done():
+            self._finish(self._running)
+            self._running = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._running is not None and not self._running.done()
+
+    def _finish(self, attempt: "Future[None]") -> None:
+        try:
+            attempt.result()
+        except reset.StillRunning:
+            pass  # the lease of a process that was killed lapses in a moment
+        except RdiError as error:
+            remedies = filter(None, [error.remedy, _GIVE_UP if self.chore.kind == "delete" else None])
+            self._fail(Trouble(error.message, ", ".join(remedies) or None))
+        except redis.RedisError as error:
+            self._fail(Trouble(f"the RDI database: {connect.without_arguments(error)}", "it is retried"))
+        else:
+            self.failure = None
+            del self._steps[0]
+            return
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
+
+    def _fail(self, failure: Trouble) -> None:
+        if failure != self.failure:
+            log.error("%s: the %s waits: %s", self._name, self.chore.kind, failure.message)
+        self.failure = failure
+
+
+def _in_thread(work: Callable[[], None]) -> "Future[None]":
+    """A source that does not answer must hold up neither other pipelines nor the service's end."""
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome

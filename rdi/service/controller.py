@@ -1,0 +1,132 @@
+"""Brings one pipeline to what its record wants, a step at a time."""
+
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from rdi.errors import RdiError
+from rdi.pipeline.config import RedisConnection
+from rdi.pipeline.model import Pipeline
+from rdi.report import Trouble
+from rdi.service.chores import ChoreRun
+from rdi.service.components import Component, components_of
+from rdi.service.records import Document, Record
+from rdi.service.status import ComponentView, View, component_view, overall
+from rdi.service.supervisor import Supervisor
+from rdi.store.keys import Keys
+from rdi.store.stages import Deployment
+
+log = logging.getLogger(__name__)
+
+_STATUS_DURING = {"reset": "resetting", "delete": "deleting", "remove": "updating"}
+
+
+class Controller:
+    def __init__(
+        self,
+        name: str,
+        keys: Keys,
+        database: RedisConnection,
+        client: Any,
+        resolve: Callable[[Document], Pipeline],
+        save: Callable[[Record | None], None],
+    ) -> None:
+        self._name = name
+        self.keys = keys
+        self._database = database
+        self._client = client
+        self._resolve = resolve
+        self._save = save
+        self.supervisor = Supervisor(f"{name}/")
+        self.record = Record({}, active=False)
+        self._pipeline: Pipeline | None = None
+        self._components: dict[str, Component] = {}
+        self._unresolved: Trouble | None = None
+        self._chore: ChoreRun | None = None
+        self._status = ("", datetime.now(UTC))
+
+    @property
+    def is_stuck(self) -> bool:
+        return bool(self._chore and self._chore.failure)
+
+    def want(self, record: Record) -> None:
+        """If it cannot be resolved, say for a deleted secret, what is running keeps running."""
+        self.record = record
+        try:
+            pipeline = self._resolve(record.document)
+        except RdiError as error:
+            self._unresolved = Trouble(error.message, error.remedy or "set the secret, or deploy again")
+            return
+        self._pipeline, self._unresolved = pipeline, None
+        self._components = components_of(Deployment(self._name, self.keys, self._database, pipeline))
+
+    def step(self, is_leader: bool) -> None:
+        if not is_leader:
+            self._chore = None
+            self.supervisor.step({})
+            return
+        chore = self._current_chore()
+        self.supervisor.step(self._wanted())
+        members = self.supervisor.members.values()
+        if chore and not any(chore.holds_back(member.component) for member in members):
+            chore.step()
+            if chore.is_done:
+                self._finish(chore)
+        status = self._judge()[0]
+        if status != self._status[0]:
+            log.info("pipeline %s is %s", self._name, status)
+            self._status = status, datetime.now(UTC)
+
+    def _current_chore(self) -> ChoreRun | None:
+        if self._chore and (self._chore.is_busy or self.record.chores[:1] == (self._chore.chore,)):
+            return self._chore
+        self._chore = None
+        if self.record.chores:
+            chore = self.record.chores[0]
+            self._chore = ChoreRun(
+                self._name, chore, self.keys, self._client,
+                lambda: self._resolve(chore.document or self.record.document),
+            )  # fmt: skip
+        return self._chore
+
+    def _finish(self, run: ChoreRun) -> None:
+        chores = tuple(chore for chore in self.record.chores if chore != run.chore)
+        self._save(None if run.chore.kind == "delete" else replace(self.record, chores=chores))
+        self._chore = None
+
+    def _wanted(self) -> dict[str, Component]:
+        if not self.record.active or self.record.is_deleted:
+            return {}
+        waiting = {chore.source for chore in self.record.chores}
+        return {
+            name: component
+            for name, component in self._components.items()
+            if component.is_active
+            and not (None in waiting or component.source in waiting)
+            and not (self._chore and self._chore.holds_back(component))
+        }
+
+    def _judge(self) -> tuple[str, bool, list[tuple[str, Trouble]], list[ComponentView]]:
+        wanted, members = self._wanted(), self.supervisor.members
+        known = {name: member.component for name, member in members.items()} | self._components
+        components = [
+            component_view(name, each, name in wanted, members.get(name)) for name, each in known.items()
+        ]
+        errors = [(component.name, trouble) for component in components for trouble in component.troubles]
+        chore_failure = self._chore.failure if self._chore else None
+        errors += [("", trouble) for trouble in (self._unresolved, chore_failure) if trouble]
+        if self.record.chores and not chore_failure:
+            return _STATUS_DURING[self.record.chores[-1].kind], False, errors, components
+        return *overall(components, bool(errors)), errors, components
+
+    def view(self, is_leader: bool) -> View:
+        status, current, errors, components = self._judge() if is_leader else ("standby", True, [], [])
+        changed_at = self._status[1] if status == self._status[0] or not is_leader else datetime.now(UTC)
+        record = self.record
+        return View(
+            self._name, record.active, record.document, self.keys, self._pipeline,
+            status, changed_at, current, errors, components,
+        )  # fmt: skip

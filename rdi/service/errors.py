@@ -1,0 +1,18 @@
+"""Refusals of the service, which the API turns into HTTP statuses."""
+
+from rdi.errors import RdiError
+
+
+class NotFound(RdiError):
+    pass
+
+
+class Conflict(RdiError):
+    pass
+
+
+class StandingBy(RdiError):
+    def __init__(self) -> None:
+        super().__init__(
+            "this service is standing by", "send changes to the service that is running the pipelines"
+        )

@@ -1,0 +1,40 @@
+"""One service runs the pipelines of an RDI database; any other stands by."""
+
+import contextlib
+import secrets
+from typing import Any
+
+import redis
+
+from rdi.store import scripts
+from rdi.store.keys import FORMAT_VERSION, Keys
+from rdi.store.lease import LEASE_MS, newer_format
+
+_KEYS = Keys("_service")  # no pipeline's tag starts with an underscore
+
+
+class Leadership:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self.token = secrets.token_hex(8)
+        self.is_held = False
+        self.database_id: str | None = None  # changes when the database has lost its data
+
+    def refresh(self) -> bool:
+        """Gives True when a new term begins, as what is stored may have changed since the last."""
+        if self.is_held and self._run(scripts.RENEW):
+            return False
+        reply = self._run(scripts.ACQUIRE, FORMAT_VERSION)
+        if isinstance(reply, str):
+            raise newer_format(reply)
+        self.is_held = reply is not None
+        if reply:
+            self.database_id = reply[1]
+        return self.is_held
+
+    def release(self) -> None:
+        with contextlib.suppress(redis.RedisError):  # then it lapses by itself
+            self._run(scripts.RELEASE)
+
+    def _run(self, script: scripts.Script, *more: int) -> Any:
+        return self._client.eval(script.source, 2, _KEYS.meta, _KEYS.lease, self.token, LEASE_MS, "{}", *more)

@@ -1,0 +1,44 @@
+"""What is wanted of each pipeline. It lives in the RDI database, where a standby finds it."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from rdi.store.keys import PIPELINES
+
+Document = dict[str, Any]
+
+
+class Chore(msgspec.Struct, frozen=True):
+    """State to remove, once the processes that use it have stopped."""
+
+    kind: Literal["reset", "remove", "delete"]
+    source: str | None  # None for the whole pipeline
+    document: Document | None = None  # tells how to reach a source that is no longer deployed
+    leave_slots: bool = False
+
+
+class Record(msgspec.Struct, frozen=True):
+    document: Document
+    active: bool
+    chores: tuple[Chore, ...] = ()
+
+    @property
+    def is_deleted(self) -> bool:
+        return any(chore.kind == "delete" for chore in self.chores)
+
+
+def source_names(document: Document) -> list[str]:
+    sources = document.get("sources")
+    return list(sources) if isinstance(sources, dict) else []
+
+
+def load(client: Any) -> dict[str, Record]:
+    return {name: msgspec.json.decode(text, type=Record) for name, text in client.hgetall(PIPELINES).items()}
+
+
+def save(client: Any, name: str, record: Record | None) -> None:
+    # The first command lets the second through when the database is full, which is when one stops or resets.
+    script = """redis.call('HDEL', KEYS[1], ARGV[1])
+        if ARGV[2] then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) end"""
+    client.eval(script, 1, PIPELINES, name, *([msgspec.json.encode(record)] if record else []))

@@ -1,0 +1,127 @@
+"""`redis-di serve`: the service's loop in the main thread, and the API in another."""
+
+import contextlib
+import ipaddress
+import logging
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import uvicorn
+
+from rdi.errors import ConfigurationError, RdiError
+from rdi.pipeline.config import RedisConnection
+from rdi.service import state as state_folder
+from rdi.service.api.app import create_app
+from rdi.service.notify import notify, watchdog_seconds
+from rdi.service.private_redis import private_redis
+from rdi.service.service import Service
+from rdi.store.connect import parse_url
+
+log = logging.getLogger(__name__)
+
+_STEP_SECONDS = 0.1
+
+
+def serve(
+    state_dir: Path | None, rdi_url: str | None, listen: str, tls_cert: Path | None, tls_key: Path | None
+) -> int:
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    state = state_folder.StateFolder(state_dir or state_folder.default_path())
+    with contextlib.ExitStack() as cleanup:
+        url = rdi_url or cleanup.enter_context(private_redis(state))
+        database = parse_url(url)
+        host, port = _address(listen)
+        _check_exposure(host, database, tls_cert, tls_key)
+        listener = cleanup.enter_context(_listen(host, port))
+        service = cleanup.enter_context(contextlib.closing(Service(state, database)))
+        service.step()
+        api = cleanup.enter_context(_api(service, listener, tls_cert, tls_key))
+        api_url = _url(host, listener, tls_cert)
+        state.write("rdi-url", url)
+        state.write("api-url", api_url)
+        log.info("the API is at %s", api_url)
+        notify("READY=1")
+        cleanup.callback(notify, "STOPPING=1")
+        _loop(service, stop, api)
+    return 0
+
+
+def _loop(service: Service, stop: threading.Event, api: threading.Thread) -> None:
+    watchdog, told_at = watchdog_seconds(), 0.0
+    while not stop.wait(_STEP_SECONDS):
+        if not api.is_alive():
+            raise RdiError("the API has stopped; the log tells why")
+        service.step()
+        if watchdog and time.monotonic() > told_at + watchdog / 4:
+            notify("WATCHDOG=1")
+            told_at = time.monotonic()
+
+
+def _address(listen: str) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16):
+        raise ConfigurationError(f"--listen {listen} is not HOST:PORT", "write it as 127.0.0.1:8080")
+    return host.strip("[]"), int(port)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _check_exposure(host: str, database: RedisConnection, cert: Path | None, key: Path | None) -> None:
+    if bool(cert) != bool(key):
+        raise ConfigurationError("--tls-cert and --tls-key go together")
+    if _is_loopback(host):
+        return
+    if not cert:
+        raise ConfigurationError(f"listening on {host} needs TLS", "pass --tls-cert and --tls-key")
+    if not (database.password and database.password.get_secret_value()):
+        raise ConfigurationError(
+            f"listening on {host} needs a password, and the API's login is the RDI database's",
+            "give that database a password",
+        )
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise ConfigurationError(
+            f"cannot listen on {host}:{port}: {error.strerror}", "pass --listen"
+        ) from None
+
+
+def _url(host: str, listener: socket.socket, cert: Path | None) -> str:
+    host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    return f"{'https' if cert else 'http'}://{host}:{listener.getsockname()[1]}"
+
+
+@contextlib.contextmanager
+def _api(
+    service: Service, listener: socket.socket, cert: Path | None, key: Path | None
+) -> Iterator[threading.Thread]:
+    config = uvicorn.Config(
+        create_app(service), ssl_certfile=cert, ssl_keyfile=key, log_config=None, log_level="warning",
+        access_log=False, server_header=False, timeout_graceful_shutdown=2,
+    )  # fmt: skip
+    try:
+        config.load()
+    except OSError as error:
+        raise ConfigurationError(f"cannot load {cert} and {key}: {error}", "they must be PEM files") from None
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield thread
+    finally:
+        server.should_exit = True
+        thread.join(3)

@@ -1,0 +1,64 @@
+"""A pipeline's status, as the API and the metrics tell it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from rdi.pipeline.model import Pipeline
+from rdi.report import Report, Trouble
+from rdi.service.components import Component
+from rdi.service.records import Document
+from rdi.service.supervisor import Supervised
+from rdi.store.keys import Keys
+
+
+@dataclass(frozen=True)
+class ComponentView:
+    name: str
+    type: str
+    status: str
+    source: str | None
+    troubles: list[Trouble]
+    report: Report
+    restarts: int
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    active: bool
+    document: Document = field(repr=False)
+    keys: Keys
+    pipeline: Pipeline | None
+    status: str
+    changed_at: datetime
+    current: bool  # the last change is in force, or has failed
+    errors: list[tuple[str, Trouble]]
+    components: list[ComponentView]
+
+
+def component_view(
+    name: str, component: Component, is_wanted: bool, member: Supervised | None
+) -> ComponentView:
+    troubles: list[Trouble] = []
+    if member is None:
+        status = "starting" if is_wanted else "stopped"
+    elif not is_wanted:
+        status = "stopping"
+    elif member.component.fingerprint != component.fingerprint:
+        status = "updating"
+    else:
+        troubles = [*filter(None, [member.failure]), *member.report.troubles]
+        status = "error" if troubles else "started" if member.report.phase == "running" else "starting"
+    report, restarts = (member.report, member.restarts) if member else (Report(), 0)
+    return ComponentView(name, component.type, status, component.source, troubles, report, restarts)
+
+
+def overall(components: list[ComponentView], has_errors: bool) -> tuple[str, bool]:
+    """The status, and whether it is current."""
+    statuses = {component.status for component in components}
+    changing = next((each for each in ("updating", "starting", "stopping") if each in statuses), None)
+    if has_errors:
+        return "error", changing is None
+    if changing:
+        return ("updating" if changing == "stopping" and "started" in statuses else changing), False
+    return "started" if "started" in statuses else "stopped", True
