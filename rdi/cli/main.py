@@ -76,6 +76,28 @@ def run(
     raise typer.Exit(status)
 
 
+@app.command()
+def serve(
+    rdi_url: Annotated[
+        str | None, typer.Option(envvar="RDI_REDIS_URL", help="The RDI database. Default: a private one.")
+    ] = None,
+    listen: Annotated[
+        str, typer.Option(envvar="RDI_LISTEN", help="HOST:PORT of the API and metrics.")
+    ] = "127.0.0.1:8080",
+    state_dir: Annotated[
+        Path | None, typer.Option(envvar="RDI_STATE_DIR", help="Where secrets and the private database live.")
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(envvar="RDI_TLS_CERT", help="The API's certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(envvar="RDI_TLS_KEY", help="Its private key.")] = None,
+) -> None:
+    """Run the service: every deployed pipeline, the API and the metrics."""
+    from rdi.service.serve import serve
+
+    raise typer.Exit(serve(state_dir, rdi_url, listen, tls_cert, tls_key))
+
+
 def main() -> None:
     try:
         app()
