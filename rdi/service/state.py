@@ -37,10 +37,18 @@ class StateFolder:
         return file.read_text(encoding="utf-8").strip() if file.exists() else None
 
     def write(self, name: str, text: str) -> None:
+        self.write_bytes(name, text.encode())
+
+    def write_bytes(self, name: str, content: bytes) -> None:
         """Whole or not at all, even if the machine loses power."""
         file = self.path / name
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=file.parent, delete=False) as draft:
-            draft.write(text)
+        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
+            draft.write(content)
             draft.flush()
             os.fsync(draft.fileno())
         Path(draft.name).replace(file)
+        folder = os.open(file.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
