@@ -10,6 +10,7 @@ from classic.worker import Worker
 from rdi.report import Phase, Report
 from rdi.store.checks import check_default_keys, check_targets
 from rdi.store.lease import Lease, OwnershipLost
+from rdi.store.meter import Meter
 from rdi.store.stages import Deployment, Stages
 
 log = logging.getLogger(__name__)
@@ -26,11 +27,13 @@ class Processor:
         self._stopping = False
         self._stages: Stages | None = None
         self._lease: Lease | None = None
+        self._meter = Meter()
 
     def report(self) -> Report:
         standing_by = self._lease and self._lease.is_standing_by
         phase: Phase = "running" if self._worker else "standby" if standing_by else "starting"
-        return Report(phase, self._stages.retry.troubles if self._stages else [])
+        troubles = self._stages.retry.troubles if self._stages else []
+        return Report(phase, troubles, processing=self._meter.processing)
 
     def stop(self) -> None:
         self._stopping = True
@@ -58,7 +61,7 @@ class Processor:
 
             lease = self._lease = stages.lease()
             cleanup.push_async_callback(lease.release)
-            self._worker = Worker(stages, transformer, await lease.acquire())
+            self._worker = Worker(stages, transformer, await lease.acquire(), self._meter)
             cleanup.callback(setattr, self, "_worker", None)
             log.info("processing the streams %s*", self._deployment.keys.stream_prefix)
             async with anyio.create_task_group() as tasks:

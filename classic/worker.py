@@ -6,17 +6,20 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from classic.transformer import Transformer
+from rdi.report import Timing
 from rdi.store.lease import Ownership
+from rdi.store.meter import Meter, Stopwatch
 from rdi.store.stages import Stages
 from rdi.transform.batch import Batch, Prepared
 
-Read = list[Batch]
-Transforming = list[Awaitable[Prepared]]
-Receipts = list[bytes]
+Read = tuple[list[Batch], Timing]
+Transforming = tuple[list[Awaitable[Prepared]], Timing]
+Receipts = tuple[list[bytes], Timing]
 
 
 class Worker:
-    def __init__(self, stages: Stages, transformer: Transformer, ownership: Ownership) -> None:
+    def __init__(self, stages: Stages, transformer: Transformer, ownership: Ownership, meter: Meter) -> None:
+        self._meter = meter
         self._settings = stages.settings
         self._reader = stages.reader(ownership)
         self._transformer = transformer
@@ -46,7 +49,8 @@ class Worker:
         with out, self._reading:
             while True:
                 if batches := await self._reader.read():
-                    await out.send(batches)
+                    size = sum(len(batch.values) for batch in batches)
+                    await out.send((batches, Timing(size, self._reader.read_time_ms)))
                     if not self._settings.enable_async_processing:
                         await self._acknowledged.acquire()
 
@@ -54,19 +58,29 @@ class Worker:
         self, inbox: MemoryObjectReceiveStream[Read], out: MemoryObjectSendStream[Transforming]
     ) -> None:
         with out:
-            async for batches in inbox:
-                await out.send([await self._transformer.begin(batch) for batch in batches])
+            async for batches, timing in inbox:
+                watch = Stopwatch()
+                results = [await self._transformer.begin(batch) for batch in batches]
+                timing.transform_time_ms = watch.lap()
+                await out.send((results, timing))
 
     async def _write(
         self, inbox: MemoryObjectReceiveStream[Transforming], out: MemoryObjectSendStream[Receipts]
     ) -> None:
         with out:
-            async for results in inbox:
+            async for results, timing in inbox:
+                watch = Stopwatch()
                 batches = [await result for result in results]
+                timing.transform_time_ms += watch.lap()
                 await self._writer.write(batches)
-                await out.send([self._ledger.receipt(batch) for batch in batches])
+                timing.write_time_ms = watch.lap()
+                self._meter.written(batches[0].batch)
+                await out.send(([self._ledger.receipt(batch) for batch in batches], timing))
 
     async def _acknowledge(self, inbox: MemoryObjectReceiveStream[Receipts]) -> None:
-        async for receipts in inbox:
+        async for receipts, timing in inbox:
+            watch = Stopwatch()
             await self._ledger.acknowledge(receipts)
+            timing.ack_time_ms = watch.lap()
+            self._meter.finished(timing)
             self._acknowledged.release()

@@ -24,8 +24,41 @@ class Collecting(Struct):
     slot_lag_bytes: int | None = None
 
 
+class Timing(Struct):
+    """Of one batch on its way through the stages, or of many together."""
+
+    batch_size: int = 0
+    read_time_ms: float = 0
+    transform_time_ms: float = 0
+    write_time_ms: float = 0
+    ack_time_ms: float = 0
+
+    @property
+    def process_time_ms(self) -> float:
+        return self.transform_time_ms + self.write_time_ms
+
+    @property
+    def total_time_ms(self) -> float:
+        return self.read_time_ms + self.process_time_ms + self.ack_time_ms
+
+    @property
+    def rec_per_sec(self) -> float:
+        return 1000 * self.batch_size / self.total_time_ms if self.total_time_ms else 0
+
+
+class Processing(Struct):
+    """Changes only when a batch is done, so an idle processor has nothing to report."""
+
+    batches: int = 0
+    total: Timing = field(default_factory=Timing)
+    last: Timing = field(default_factory=Timing)
+    written_ms: int = 0  # when a target last took a batch
+    lag_ms: int = 0  # from the source's commit to that write
+
+
 class Report(Struct):
     phase: Phase = "starting"
     troubles: list[Trouble] = field(default_factory=list)  # going on now, and being retried
     failure: Trouble | None = None  # why the process is ending
     collecting: Collecting | None = None
+    processing: Processing | None = None

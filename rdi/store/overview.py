@@ -5,11 +5,13 @@ from string import ascii_lowercase, digits
 from typing import Any
 
 import msgspec
+from redis.client import NEVER_DECODE
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from rdi.pipeline.names import DEFAULT_PIPELINE
 from rdi.store.keys import HASH_TAGS, Keys
 from rdi.store.lease import OwnerStatus
+from rdi.store.meter import arrival_ms, commit_ms
 
 _DEFAULT_TAG = "rdi"
 
@@ -24,6 +26,13 @@ class Statistics(msgspec.Struct):
     rejected: int = 0
     deduplicated: int = 0
     last_arrival: int | None = None  # epoch milliseconds
+
+
+class Oldest(msgspec.Struct):
+    """The entry that has waited longest in a stream. Both times are epoch milliseconds."""
+
+    arrival: int
+    commit: int
 
 
 def keys_of(client: Any, pipeline: str) -> Keys:
@@ -66,3 +75,20 @@ def statistics(client: Any, keys: Keys) -> dict[str, Statistics]:
         )
         for stream, length, counters in zip(streams, replies[::2], replies[1::2], strict=True)
     }
+
+
+def oldest_entries(client: Any, keys: Keys, names: list[str]) -> dict[str, Oldest]:
+    """`names` are as `statistics` gives them. An empty stream is left out."""
+    requests = client.pipeline(transaction=False)
+    for name in names:
+        # An entry need not be text.
+        requests.execute_command(
+            "XRANGE", keys.stream_prefix + name, "-", "+", "COUNT", 1, **{NEVER_DECODE: True}
+        )
+    oldest = {}
+    for name, entries in zip(names, requests.execute(), strict=True):
+        for entry_id, fields in entries:
+            arrival = arrival_ms(entry_id.decode())
+            value = fields.get(b"value") or next(iter(fields.values()))  # Debezium's compact format
+            oldest[name] = Oldest(arrival, commit_ms(value, arrival))
+    return oldest

@@ -10,6 +10,7 @@ from rdi.store import scripts
 from rdi.store.keys import GROUP
 from rdi.store.lease import Ownership, OwnershipLost, owned
 from rdi.store.link import Link, Outage
+from rdi.store.meter import Stopwatch
 from rdi.store.retry import Retrier
 from rdi.transform.batch import Batch
 
@@ -29,6 +30,7 @@ class Reader:
         self._busy = False
         self._reads = 0
         self._session: object = None
+        self.read_time_ms = 0.0  # of the latest batches, without the wait for them to arrive
 
     async def read(self, longest_wait: float = float("inf")) -> list[Batch]:
         """What is there now, at most one batch a stream. Waits only when there is nothing."""
@@ -88,7 +90,9 @@ class Reader:
             self._ownership.token, GROUP, consumer, size, share, MAX_BYTES,
             *(self._cursors[stream] for stream in streams),
         )  # fmt: skip
+        watch = Stopwatch()
         replies: list[Any] = owned((await self._link.send(command))[0])
+        self.read_time_ms = watch.lap()
         del self._waiting[: len(replies)]
         batches = []
         for stream, (last_id, may_have_more, keys, values) in zip(streams, replies, strict=False):

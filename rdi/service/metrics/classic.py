@@ -1,0 +1,101 @@
+"""The classic processor's metrics."""
+
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from operator import attrgetter
+
+from rdi.service.components import PROCESSOR
+from rdi.service.metrics.exposition import Metric, Reading
+from rdi.service.metrics.facts import ProcessorFacts, Stream
+
+Read = Callable[[ProcessorFacts], Reading]
+
+_VERSION = version("openrdi")
+_STARTED_AT, _STARTED_TICK = time.time(), time.monotonic()
+_OPERATIONS = ("pending", "inserted", "updated", "deleted", "filtered", "rejected", "deduplicated")
+_TIMINGS = {
+    "batch_size": "Records",
+    "read_time_ms": "Milliseconds spent reading",
+    "transform_time_ms": "Milliseconds spent transforming",
+    "write_time_ms": "Milliseconds spent writing",
+    "process_time_ms": "Transform and write time",
+    "ack_time_ms": "Milliseconds spent acknowledging",
+    "total_time_ms": "Read, process and acknowledge time",
+    "rec_per_sec": "Records a second of total time",
+}
+
+
+def _sum_of(*counters: str) -> Read:
+    def read(facts: ProcessorFacts) -> Reading:
+        if facts.streams is None:
+            return None
+        return float(sum(getattr(each.counts, name) for each in facts.streams.values() for name in counters))
+
+    return read
+
+
+def _by_stream(value: Callable[[Stream], float]) -> Read:
+    return lambda facts: {(name,): value(stream) for name, stream in (facts.streams or {}).items()}
+
+
+def _entries(facts: ProcessorFacts) -> Reading:
+    return {
+        (name, operation): getattr(stream.counts, operation)
+        for name, stream in (facts.streams or {}).items()
+        for operation in _OPERATIONS
+    }
+
+
+def _measured(path: str) -> Read:
+    return lambda facts: attrgetter(path)(facts.processing) if facts.processing else None
+
+
+def _engine_state(facts: ProcessorFacts) -> Reading:
+    state = "running" if facts.view.status == "started" else facts.view.status
+    return {(state.upper(), facts.sync_mode.upper()): 1}
+
+
+def _lag(facts: ProcessorFacts) -> Reading:
+    return None if (lag := facts.lag_ms) is None else lag / 1000
+
+
+def _restarts(facts: ProcessorFacts) -> Reading:
+    return next((each.restarts for each in facts.view.components if each.name == PROCESSOR), None)
+
+
+# fmt: off
+METRICS: list[Metric[ProcessorFacts]] = [
+    Metric("incoming_records_total", "counter", "Records that the processor has finished with, in any way.",
+           _sum_of("total")),
+    Metric("processed_records_total", "counter", "Records written to a target.",
+           _sum_of("inserted", "updated", "deleted")),
+    Metric("rejected_records_total", "counter", "Records rejected.", _sum_of("rejected")),
+    Metric("filtered_records_total", "counter", "Records dropped by a filter.", _sum_of("filtered")),
+    Metric("monitor_time_elapsed_total", "counter", "Seconds since the service started.",
+           lambda _: time.monotonic() - _STARTED_TICK),
+    Metric("monitor_time_elapsed_created", "gauge", "When the service started, in epoch seconds.",
+           lambda _: _STARTED_AT),
+    Metric("rdi_engine_state", "gauge", "1 for the pipeline's present state and sync mode.",
+           _engine_state, ("state", "sync_mode")),
+    Metric("rdi_version_info", "gauge", "1 for OpenRDI's version.",
+           lambda _: {(_VERSION, _VERSION): 1}, ("cli", "engine")),
+    Metric("rdi_incoming_entries", "gauge", "A table's records by outcome, and those pending now.",
+           _entries, ("data_source", "operation")),
+    Metric("rdi_stream_event_latency_ms", "gauge", "How long a stream's oldest entry has been in it; 0 if empty.",
+           _by_stream(lambda stream: stream.wait_ms), ("data_source",)),
+    Metric("rdi_processed_batches_total", "counter", "Batches finished.", _measured("batches")),
+    *(Metric(f"rdi_processor_{name}_total", "gauge" if name == "rec_per_sec" else "counter",
+             f"{meaning}, over all batches.", _measured(f"total.{name}")) for name, meaning in _TIMINGS.items()),
+    *(Metric(f"rdi_processor_{name}_last", "gauge",
+             f"{meaning}, in the last batch.", _measured(f"last.{name}")) for name, meaning in _TIMINGS.items()),
+    Metric("rdi_end_to_end_lag_seconds", "gauge", "From the source's commit to the target's write.", _lag),
+    Metric("rdi_stream_lag_seconds", "gauge", "Since the source committed a stream's oldest entry; 0 if empty.",
+           _by_stream(lambda stream: stream.lag_ms / 1000), ("data_source",)),
+    Metric("rdi_database_up", "gauge", "1 if the RDI database answered this scrape.",
+           lambda facts: facts.streams is not None),
+    Metric("rdi_target_up", "gauge", "1 if the target answered this scrape.",
+           lambda facts: {(name,): answers for name, answers in facts.connections.items()}, ("target",)),
+    Metric("rdi_processor_restarts_total", "counter", "Times that the processor ended unasked.", _restarts),
+]
+# fmt: on

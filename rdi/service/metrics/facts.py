@@ -1,0 +1,129 @@
+"""What is known of a pipeline's processor and collectors now. What is not known is None, never zero."""
+
+import contextlib
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import redis
+
+from rdi.collector.postgres import slots
+from rdi.collector.postgres.settings import Settings
+from rdi.pipeline.config import RedisConnection
+from rdi.pipeline.sources import Source
+from rdi.report import Collecting, Processing
+from rdi.service.components import PROCESSOR, collector_name
+from rdi.service.metrics.probe import Probe
+from rdi.service.status import ComponentView, View
+from rdi.store import connect, overview
+from rdi.store.keys import Keys
+from rdi.store.meter import now_ms
+
+# Streams can be empty while a collector is far behind; then only the latest write shows the lag.
+_RECENT_WRITE_MS = 30_000
+
+
+@dataclass(frozen=True)
+class Stream:
+    counts: overview.Statistics
+    wait_ms: int  # of its oldest entry, since it arrived
+    lag_ms: int  # of the same entry, since the source committed it
+
+
+class ProcessorFacts:
+    def __init__(self, client: Any, view: View) -> None:
+        self.view = view
+        component = _component(view, PROCESSOR)
+        self.processing: Processing | None = component.report.processing if component else None
+        targets = view.pipeline.config.targets if view.pipeline else {}
+        pings = {
+            name: Probe((view.name, "target", name), partial(_ping, target.connection))
+            for name, target in targets.items()
+        }
+        database = Probe((view.name, "streams"), partial(_read_streams, client, view.keys))
+        self.streams = database.answer()
+        self.error = database.error
+        self.connections = {name: bool(ping.answer()) for name, ping in pings.items()}
+
+    @property
+    def _collectors(self) -> list[Collecting]:
+        return [each.report.collecting or Collecting() for each in self.view.components if each.source]
+
+    @property
+    def sync_mode(self) -> str:
+        modes = {collector.sync_mode for collector in self._collectors}
+        return "snapshot" if "snapshot" in modes else "streaming" if "streaming" in modes else "unknown"
+
+    @property
+    def lag_ms(self) -> int | None:
+        if self.streams is None:
+            return None
+        lags = [stream.lag_ms for stream in self.streams.values() if stream.counts.pending]
+        if not lags and not all(collector.connected for collector in self._collectors):
+            return None  # changes may be waiting in the source
+        if self.processing and now_ms() - self.processing.written_ms < _RECENT_WRITE_MS:
+            lags.append(self.processing.lag_ms)
+        return max(lags, default=0)
+
+
+class CollectorFacts:
+    def __init__(self, view: View, name: str) -> None:
+        self.name = name
+        component = _component(view, collector_name(name))
+        self.is_active = component is not None and component.status not in ("stopped", "stopping")
+        self.restarts = component.restarts if component else 0
+        self.status = (component and component.report.collecting) or Collecting()
+        self._source = view.pipeline.config.sources.get(name) if view.pipeline else None
+        self._slot: Probe[int | None] | None = None
+        if self._source and self.plugin == "postgres":
+            self._slot = Probe((view.name, "slot", name), partial(_slot_lag, view.name, name, self._source))
+
+    @property
+    def plugin(self) -> str:
+        """Debezium's name for the kind of database."""
+        kind = self._source.connection.type if self._source and self._source.connection else ""
+        return "postgres" if kind == "postgresql" else kind
+
+    @property
+    def slot_lag_bytes(self) -> int | None:
+        """Asked of the source, as a slot grows most while its collector is stopped or held up."""
+        return self._slot.answer() if self._slot else None
+
+    @property
+    def snapshot_status(self) -> str:
+        status = self.status
+        if status.sync_mode == "unknown":
+            return "N/A"
+        # A source that only takes a snapshot never goes on to streaming.
+        is_read = status.caught_up and all(rows == expected for rows, expected in status.snapshot.values())
+        return "completed" if status.sync_mode == "streaming" or is_read else "running"
+
+
+def _component(view: View, name: str) -> ComponentView | None:
+    return next((component for component in view.components if component.name == name), None)
+
+
+def _read_streams(client: Any, keys: Keys) -> dict[str, Stream]:
+    statistics = overview.statistics(client, keys)
+    oldest = overview.oldest_entries(
+        client, keys, [name for name, each in statistics.items() if each.pending]
+    )
+    now, streams = now_ms(), {}
+    for name, counts in statistics.items():
+        entry = oldest.get(name, overview.Oldest(now, now))
+        streams[name] = Stream(counts, max(0, now - entry.arrival), max(0, now - entry.commit))
+    return streams
+
+
+def _ping(target: RedisConnection) -> bool:
+    # A user who may not PING has still logged in.
+    with connect.client(target) as client, contextlib.suppress(redis.exceptions.NoPermissionError):
+        client.ping()
+    return True
+
+
+def _slot_lag(pipeline: str, name: str, source: Source) -> int | None:
+    settings = Settings.of(pipeline, name, source)
+    with settings.connect() as connection:
+        slot = slots.find(connection, settings.slot)
+    return slot.lag_bytes if slot else None
