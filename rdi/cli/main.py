@@ -59,8 +59,9 @@ def run(
     ] = False,
 ) -> None:
     """Run one pipeline in the foreground. ${...} references come from the environment."""
+    from rdi import state
     from rdi.pipeline.load import load_pipeline
-    from rdi.service import foreground, state
+    from rdi.service import foreground
     from rdi.service.private_redis import private_redis
     from rdi.store.connect import parse_url
     from rdi.transform.expressions import check_expression
@@ -72,7 +73,9 @@ def run(
         url = rdi_url or cleanup.enter_context(
             private_redis(state.StateFolder(state_dir or state.default_path()))
         )
-        status = foreground.run(pipeline, loaded, parse_url(url), exit_when_drained, reset)
+        status = foreground.run(
+            pipeline, loaded, parse_url(url), state_dir or state.default_path(), exit_when_drained, reset
+        )
     raise typer.Exit(status)
 
 

@@ -156,6 +156,9 @@ class Processors(Model):
             for name in type(section).model_fields.keys() & fields.keys():
                 if (value := getattr(section, name)) is not None:
                     update[name] = value
+        interval = advanced.source.discovery_interval_ms
+        for name in ("idle_streams_check_interval_ms", "busy_streams_check_interval_ms"):
+            update[name] = 1000 if interval is None else max(interval, 1)
         if advanced.processor.dlq_enabled is not None:
             update["error_handling"] = "dlq" if advanced.processor.dlq_enabled else "ignore"
         return self.model_copy(update=update)

@@ -2,18 +2,19 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 from pydantic import BaseModel, SecretStr
 
 from rdi.collector import kinds
 from rdi.collector.sink import SinkSettings
-from rdi.errors import ConfigurationError
+from rdi.flink import installation
 from rdi.pipeline.jobs import Job
 from rdi.pipeline.model import Pipeline
 from rdi.store.stages import Deployment
 
-PROCESSOR = "processor"
+PROCESSOR, FLINK_PROCESSOR = "processor", "flink-processor"
 
 
 @dataclass(frozen=True)
@@ -31,22 +32,25 @@ def collector_name(source: str) -> str:
 
 
 def check_runnable(pipeline_name: str, pipeline: Pipeline) -> None:
-    if pipeline.config.processors.type != "classic":
-        raise ConfigurationError(
-            "this release has only the classic processor", "set processors.type to classic"
-        )
+    if pipeline.config.processors.type == "flink":
+        installation.check(pipeline.config.processors)
     for name, source in pipeline.config.sources.items():
         if source.type != "external":
             kinds.module_for(name, source).check_settings(pipeline_name, name, source)
             SinkSettings.of(name, source)
 
 
-def components_of(deployment: Deployment) -> dict[str, Component]:
+def components_of(deployment: Deployment, state_dir: Path) -> dict[str, Component]:
     config, jobs = deployment.pipeline.config, deployment.pipeline.jobs
     if not config.sources:
         return {}
     processing = _fingerprint(config.targets, config.processors, jobs, list(config.sources))
-    components = {PROCESSOR: Component("classic", "stream-processor", deployment, processing)}
+    if config.processors.type == "flink":
+        components = {
+            FLINK_PROCESSOR: Component("rdi.flink", FLINK_PROCESSOR, (deployment, state_dir), processing)
+        }
+    else:
+        components = {PROCESSOR: Component("classic", "stream-processor", deployment, processing)}
     for name, source in config.sources.items():
         if source.type != "external":
             collecting = _fingerprint(source, _table_needs(jobs))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -30,6 +31,7 @@ class Controller:
         name: str,
         keys: Keys,
         database: RedisConnection,
+        state_dir: Path,
         client: Any,
         resolve: Callable[[Document], Pipeline],
         save: Callable[[Record | None], None],
@@ -37,6 +39,7 @@ class Controller:
         self._name = name
         self.keys = keys
         self._database = database
+        self._state_dir = state_dir
         self._client = client
         self._resolve = resolve
         self._save = save
@@ -61,7 +64,9 @@ class Controller:
             self._unresolved = Trouble(error.message, error.remedy or "set the secret, or deploy again")
             return
         self._pipeline, self._unresolved = pipeline, None
-        self._components = components_of(Deployment(self._name, self.keys, self._database, pipeline))
+        self._components = components_of(
+            Deployment(self._name, self.keys, self._database, pipeline), self._state_dir
+        )
 
     def step(self, is_leader: bool) -> None:
         if not is_leader:

@@ -4,6 +4,7 @@ import logging
 import signal
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import redis
@@ -34,7 +35,12 @@ def check(name: str, pipeline: Pipeline) -> None:
 
 
 def run(
-    name: str, pipeline: Pipeline, database: RedisConnection, exit_when_drained: bool, afresh: bool
+    name: str,
+    pipeline: Pipeline,
+    database: RedisConnection,
+    state_dir: Path,
+    exit_when_drained: bool,
+    afresh: bool,
 ) -> int:
     """Gives the exit status."""
     stop = threading.Event()
@@ -51,7 +57,7 @@ def run(
                 raise reset.StillRunning
             reset.forget_sources(client, name, keys, pipeline)
             reset.remove_keys(client, keys)
-        wanted = {name: each for name, each in components_of(deployment).items() if each.is_active}
+        wanted = {name: each for name, each in components_of(deployment, state_dir).items() if each.is_active}
         try:
             while not stop.is_set():
                 supervisor.step(wanted)

@@ -19,7 +19,7 @@ import redis
 
 from rdi.errors import ConfigurationError, RdiError
 from rdi.process import die_with_parent
-from rdi.service.state import StateFolder
+from rdi.state import StateFolder
 from rdi.store import connect
 
 log = logging.getLogger(__name__)

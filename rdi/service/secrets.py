@@ -12,7 +12,7 @@ import msgspec
 
 from rdi.errors import ConfigurationError
 from rdi.pipeline.names import check_pipeline_name, check_source_name
-from rdi.service.state import StateFolder
+from rdi.state import StateFolder
 
 SecretType = Literal["simple", "file", "binary_file"]
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import uvicorn
 
+from rdi import state as state_folder
 from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.config import RedisConnection
-from rdi.service import state as state_folder
 from rdi.service.api.app import create_app
 from rdi.service.notify import notify, watchdog_seconds
 from rdi.service.private_redis import private_redis

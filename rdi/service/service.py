@@ -23,8 +23,8 @@ from rdi.service.errors import Conflict, NotFound, StandingBy
 from rdi.service.leadership import Leadership
 from rdi.service.records import Chore, Document, Record, source_names
 from rdi.service.secrets import SecretStore, with_tls_secrets
-from rdi.service.state import StateFolder
 from rdi.service.status import View
+from rdi.state import StateFolder
 from rdi.store import connect, overview
 from rdi.store.lease import RENEW_SECONDS
 from rdi.transform.expressions import check_expression
@@ -135,7 +135,7 @@ class Service:
     def _adopt(self, name: str, record: Record) -> None:
         if name not in self._controllers:
             self._controllers[name] = Controller(
-                name, overview.keys_of(self.client, name), self.database, self.client,
+                name, overview.keys_of(self.client, name), self.database, self.state.path, self.client,
                 partial(self.resolve, name), partial(self._store, name),
             )  # fmt: skip
         self._controllers[name].want(record)

@@ -41,6 +41,8 @@ class Supervisor:
             self._watch(name, member)
             if name in wanted and wanted[name].fingerprint == member.component.fingerprint:
                 continue
+            if member.child and self._awaits_successor(name, wanted):
+                continue
             if member.child:
                 member.child.stop()
             else:
@@ -49,6 +51,13 @@ class Supervisor:
             member = self.members.setdefault(name, Supervised(component))
             if not member.child and time.monotonic() >= member.start_at:
                 member.child = Child(self._label + name, component.module, component.order)
+
+    def _awaits_successor(self, name: str, wanted: Mapping[str, Component]) -> bool:
+        """A processor hands over to one of another type only once that one is standing by."""
+        if name in wanted or self.members[name].component.source:
+            return False
+        successors = (self.members.get(other) for other, component in wanted.items() if not component.source)
+        return any(not successor or successor.report.phase == "starting" for successor in successors)
 
     def retry_now(self) -> None:
         """The user may have mended the cause, so earlier failures no longer tell the state."""

@@ -66,13 +66,24 @@ def owned(reply: Any) -> Any:
     return reply
 
 
+async def give_up(link: Link, keys: Keys, token: str) -> None:
+    await link.send(scripts.RELEASE.inline([keys.meta, keys.lease], token))
+
+
 class Lease:
-    def __init__(self, link: Link, keys: Keys, retry: Retrier, status: Callable[[], OwnerStatus]) -> None:
+    def __init__(
+        self,
+        link: Link,
+        keys: Keys,
+        retry: Retrier,
+        status: Callable[[], OwnerStatus],
+        token_prefix: str = "",
+    ) -> None:
         self._link = link
         self._keys = keys
         self._retry = retry
         self._status = status
-        self._token = secrets.token_hex(8)
+        self._token = token_prefix + secrets.token_hex(8)
         self.is_standing_by = False
 
     async def acquire(self) -> Ownership:
@@ -101,7 +112,7 @@ class Lease:
     async def release(self) -> None:
         # If this fails the lease lapses by itself.
         with anyio.move_on_after(2, shield=True), contextlib.suppress(Outage):
-            await self._link.send(scripts.RELEASE.inline([self._keys.meta, self._keys.lease], self._token))
+            await give_up(self._link, self._keys, self._token)
 
     async def _run(self, script: scripts.Script, *more: int) -> Any:
         async def attempt() -> Any:

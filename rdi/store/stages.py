@@ -31,12 +31,16 @@ class Deployment:
 class Stages:
     """Each stage has connections of its own, so that none waits for another's replies."""
 
-    def __init__(self, deployment: Deployment) -> None:
+    def __init__(self, deployment: Deployment, retry: Retrier | None = None) -> None:
         self.deployment = deployment
         self.settings = deployment.pipeline.config.processors.effective()
-        self.retry = Retrier(self.settings)
+        self.retry = retry or Retrier(self.settings)
         self._links: list[Link] = []
         self.lookup_links = {name: self._target_link(name) for name in deployment.pipeline.config.targets}
+
+    def for_one_term(self) -> "Stages":
+        """Other connections, which can be closed apart, and whose outages are told with ours."""
+        return Stages(self.deployment, self.retry)
 
     def database_link(self) -> Link:
         self._links.append(Link("the RDI database", self.deployment.database))
@@ -48,11 +52,11 @@ class Stages:
         )
         return self._links[-1]
 
-    def lease(self) -> Lease:
+    def lease(self, token_prefix: str = "") -> Lease:
         def status() -> OwnerStatus:
             return OwnerStatus(self.settings.type, self.retry.problems)
 
-        return Lease(self.database_link(), self.deployment.keys, self.retry, status)
+        return Lease(self.database_link(), self.deployment.keys, self.retry, status, token_prefix)
 
     def reader(self, ownership: Ownership) -> Reader:
         return Reader(self.database_link(), ownership, self.retry, self.settings)

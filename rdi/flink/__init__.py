@@ -1,0 +1,1 @@
+"""The Flink processor: the stages of rdi.store and rdi.transform as operators of a real Flink job."""

@@ -1,0 +1,214 @@
+"""What the job's three operators do. Flink calls each from one thread, with a whole batch as a record.
+
+Flink never tells an embedded Python function that it was cancelled. So each has an event loop that
+runs only during a call: once the calls end, so do its lease and its notes.
+"""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import pickle
+import secrets
+import sys
+from collections import defaultdict
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+
+from rdi import logs
+from rdi.flink.board import READER, Board, Note
+from rdi.flink.credentials import KEY_FILE_VARIABLE, unseal
+from rdi.flink.window import Window
+from rdi.report import Phase
+from rdi.store.lease import Ownership, OwnershipLost, give_up
+from rdi.store.link import Outage
+from rdi.store.stages import Deployment, Stages
+from rdi.transform.batch import Batch, Prepared
+from rdi.transform.engine import Engine
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+# The stream, which Flink routes by, and the pickled term, number in that stream and batch.
+Message = tuple[str, bytes]
+_TICK_SECONDS = 0.1  # checkpoints and cancellation wait this long at most
+_NOTE_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Order:
+    deployment: Deployment
+    cluster: str
+    log_settings: logs.Settings
+
+
+class Operator:
+    def __init__(self, sealed_order: str) -> None:
+        self.order: Order = unseal(sealed_order, Path(os.environ[KEY_FILE_VARIABLE]).read_text())
+        logs.set_up(self.order.log_settings)
+        gc.set_threshold(100_000)
+        sys.setswitchinterval(0.001)  # the operators of a TaskManager share one interpreter
+        self.loop = asyncio.new_event_loop()  # uvloop takes a Java thread for the main one, and fails
+        self.stages = Stages(self.order.deployment)
+        self.board = Board(self.stages.database_link(), self.order.deployment.keys, self.order.cluster)
+        self.epoch = "0"
+
+
+class ReadOperator(Operator):
+    def __init__(self, sealed_order: str) -> None:
+        super().__init__(sealed_order)
+        self._phase: Phase = "standby"
+        self._is_wanted = False
+        self._read: asyncio.Queue[list[Message]] = asyncio.Queue(1)
+        self._work = self.loop.create_task(self._serve())
+
+    def tick(self) -> list[Message]:
+        return self.loop.run_until_complete(self._next())
+
+    async def _next(self) -> list[Message]:
+        if self._work.done():
+            self._work.result()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_TICK_SECONDS):
+                return await self._read.get()
+        return []
+
+    async def _serve(self) -> None:
+        beat, term = 0, None
+        while True:
+            beat += 1
+            note = Note(self.epoch, self.stages.retry.troubles, self._phase, beat)
+            with contextlib.suppress(Outage):
+                self._is_wanted = await self.board.post(READER, note)
+            if term and term.done():
+                term = term.result()
+            if self._is_wanted and not term:
+                term = asyncio.create_task(self._serve_one_term())
+            elif term and not self._is_wanted and self._phase == "standby":
+                term.cancel()
+                term = None
+            await asyncio.sleep(_NOTE_SECONDS)
+
+    async def _serve_one_term(self) -> None:
+        with contextlib.closing(self.stages.for_one_term()) as stages:
+            lease = stages.lease(self.order.cluster)
+            try:
+                ownership = await lease.acquire()
+                self.epoch, self._phase = ownership.epoch, "running"
+                log.info("processing the streams %s*", ownership.keys.stream_prefix)
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(lease.keep)
+                    await self._read_while_wanted(stages, ownership)
+                    tasks.cancel_scope.cancel()
+            except* OwnershipLost:
+                log.warning("lost the pipeline to another processor, or lost touch with the RDI database")
+            finally:
+                self._phase = "standby"
+                await lease.release()
+
+    async def _read_while_wanted(self, stages: Stages, ownership: Ownership) -> None:
+        reader, window = stages.reader(ownership), Window(stages.database_link(), stages.retry)
+        numbers: dict[str, int] = defaultdict(int)
+        while self._is_wanted:
+            await window.wait_for_room()
+            messages = []
+            for batch in await reader.read(longest_wait=_NOTE_SECONDS):
+                window.add(batch)
+                messages.append((batch.stream, _pack(ownership, numbers[batch.stream], batch)))
+                numbers[batch.stream] += 1
+            if messages:
+                await self._read.put(messages)
+        await window.wait_until_empty()
+
+
+class _Downstream(Operator):
+    """Tells the board of its outages, which it waits out inside a call."""
+
+    def __init__(self, sealed_order: str) -> None:
+        super().__init__(sealed_order)
+        self._name = secrets.token_hex(4)
+        self._posted = Note("", [])
+        self._noting = self.loop.create_task(self._keep_noting())
+
+    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        result = self.loop.run_until_complete(work)
+        if self._posted.troubles:
+            self.loop.run_until_complete(self._post())
+        return result
+
+    def note(self) -> Note:
+        return Note(self.epoch, self.stages.retry.troubles)
+
+    async def _keep_noting(self) -> None:
+        while True:
+            await asyncio.sleep(_NOTE_SECONDS)
+            await self._post()
+
+    async def _post(self) -> None:
+        note = self.note()
+        if note != self._posted:
+            with contextlib.suppress(Outage):
+                await self.board.post(self._name, note)
+                self._posted = note
+
+
+class TransformOperator(_Downstream):
+    def __init__(self, sealed_order: str) -> None:
+        super().__init__(sealed_order)
+        self._engine = Engine(self.order.deployment.pipeline, {}, self.stages.ask)
+
+    def transform(self, message: Message) -> Message:
+        ownership, number, batch = pickle.loads(message[1])
+        self.epoch = ownership.epoch
+        return message[0], _pack(ownership, number, self.run(self._engine.prepare(batch)))
+
+
+class WriteOperator(_Downstream):
+    """Batches of a stream overtake each other among the transforms, so it restores their order."""
+
+    def __init__(self, sealed_order: str) -> None:
+        super().__init__(sealed_order)
+        self._term: Stages | None = None
+        self._early: dict[tuple[str, int], Prepared] = {}
+        self._next: dict[str, int] = {}
+
+    def write(self, message: Message) -> None:
+        stream, (ownership, number, prepared) = message[0], pickle.loads(message[1])
+        if int(ownership.epoch) > int(self.epoch):
+            self._begin_term(ownership)
+        if ownership.epoch != self.epoch or self._term is None:
+            return  # the next owner reads these entries again
+        self._early[stream, number] = prepared
+        try:
+            while due := self._early.pop((stream, self._next.setdefault(stream, 0)), None):
+                self.run(self._finish(due))
+                self._next[stream] += 1
+        except OwnershipLost:
+            # The reader may not know yet, and would wait for these batches for ever.
+            link = self._term.database_link()
+            self.run(self.stages.retry(link, lambda: give_up(link, ownership.keys, ownership.token)))
+            self._end_term()
+
+    async def _finish(self, prepared: Prepared) -> None:
+        await self._writer.write([prepared])
+        await self._ledger.acknowledge([self._ledger.receipt(prepared)])
+
+    def _begin_term(self, ownership: Ownership) -> None:
+        self._end_term()
+        self.epoch = ownership.epoch
+        self._term = self.stages.for_one_term()
+        self._writer, self._ledger = self._term.writer(ownership), self._term.ledger(ownership)
+
+    def _end_term(self) -> None:
+        if self._term:
+            self._term.close()
+        self._term, self._early, self._next = None, {}, {}
+
+
+def _pack(ownership: Ownership, number: int, batch: Batch | Prepared) -> bytes:
+    return pickle.dumps((ownership, number, batch), pickle.HIGHEST_PROTOCOL)
