@@ -1,0 +1,1 @@
+"""RDI's API v2, with the login and the job dry run of v1."""

@@ -1,0 +1,33 @@
+"""Puts the API together."""
+
+from fastapi import APIRouter, Depends, FastAPI
+from fastapi.responses import RedirectResponse
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+
+from rdi.service import metrics
+from rdi.service.api import dry_run, errors, inspection, login, pipelines, reference, secrets, targets
+from rdi.service.api.gate import Gate
+from rdi.service.api.models import VERSION, ErrorReply
+from rdi.service.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPIOffline(
+        title="OpenRDI", version=VERSION, redoc_url=None, swagger_ui_parameters={"validatorUrl": None},
+        description="Get a token from `/api/v1/login`, and give it to **Authorize**.",
+        responses={"4XX": {"model": ErrorReply}},
+    )  # fmt: skip
+    app.state.service = service
+    app.state.tokens = tokens = login.Tokens()
+    app.add_middleware(Gate, tokens=tokens, has_password=bool(service.database.password))
+    errors.install(app)
+
+    # The gate checks tokens. This only tells the API's description where one is needed.
+    guarded = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))])
+    for module in (pipelines, secrets, inspection, targets, reference, dry_run):
+        guarded.include_router(module.router)
+    for router in (login.router, guarded, metrics.router(service)):
+        app.include_router(router)
+    app.add_api_route("/", lambda: RedirectResponse("/docs"), include_in_schema=False)
+    return app

@@ -1,0 +1,35 @@
+"""What route handlers ask for in their signatures."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from rdi.pipeline.names import check_pipeline_name
+from rdi.service.service import Service
+from rdi.service.status import View
+
+
+def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(_service)]
+
+
+def _view(name: str, service: TheService) -> View:
+    return service.view(name)
+
+
+def _valid_name(name: str) -> str:
+    check_pipeline_name(name)
+    return name
+
+
+Deployed = Annotated[View, Depends(_view)]
+# For the routes that also take a pipeline that does not exist yet.
+ValidName = Annotated[str, Depends(_valid_name)]
+
+
+def view_if_any(service: Service, name: str) -> View | None:
+    return service.view(name) if name in service.names() else None

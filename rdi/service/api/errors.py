@@ -1,0 +1,70 @@
+"""Every failure as a reply in RDI's shape. None repeats a value of the request, which may be a secret."""
+
+from collections.abc import Mapping, Sequence
+
+import redis
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from rdi.errors import ConfigurationError, RdiError
+from rdi.pipeline.problems import InvalidPipeline, Problem, dotted
+from rdi.service.api.models import Error, ErrorReply
+from rdi.service.errors import Conflict, NotFound, StandingBy
+from rdi.store.connect import without_arguments
+
+_STATUSES = {NotFound: 404, Conflict: 409, StandingBy: 503, ConfigurationError: 422}
+
+
+class FailedValidation(Exception):
+    def __init__(self, errors: list[Error]) -> None:
+        self.errors = errors
+
+
+def refusal(
+    status: int, detail: str, errors: Sequence[Error] = (), headers: Mapping[str, str] | None = None
+) -> JSONResponse:
+    body = ErrorReply(detail=detail, errors=list(errors) or None)
+    return JSONResponse(body.model_dump(exclude_none=True), status, headers)
+
+
+def install(app: FastAPI) -> None:
+    expected = (RdiError, FailedValidation, RequestValidationError, HTTPException, redis.RedisError)
+    for kind in (*expected, Exception):
+        app.add_exception_handler(kind, _reply)
+
+
+def _reply(_: Request, error: Exception) -> JSONResponse:
+    match error:
+        case InvalidPipeline():
+            return _invalid("pipeline", [_of_problem(each) for each in error.problems])
+        case FailedValidation():
+            return _invalid("pipeline", error.errors)
+        case RequestValidationError():
+            messages = (f"{dotted(each['loc'])}: {each['msg']}" for each in error.errors())
+            errors = [Error(code="request_validation_error", message=each) for each in messages]
+            return _invalid("request", errors)
+        case RdiError():
+            status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
+            code = "validation_error" if status == 422 else "operation_error"
+            cause = Error(code=code, message=error.message, remediation=error.remedy)
+            return refusal(status, str(error), [cause] if status == 422 else [])
+        case HTTPException():
+            return refusal(error.status_code, error.detail, headers=error.headers)
+        case redis.RedisError():
+            return refusal(503, f"the RDI database: {without_arguments(error)}")
+    return refusal(500, "the request failed; the service's log tells why")
+
+
+def _invalid(subject: str, errors: list[Error]) -> JSONResponse:
+    return refusal(422, f"the {subject} has {len(errors)} problem{'s' * (len(errors) != 1)}", errors)
+
+
+def _of_problem(problem: Problem) -> Error:
+    return Error(
+        code="job_validation_error" if problem.file.startswith("jobs") else "validation_error",
+        message=f"{problem.file}: {problem.message}",
+        remediation=problem.fix or None,
+        details={"path": problem.file},
+    )

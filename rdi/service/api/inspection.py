@@ -1,0 +1,86 @@
+"""The routes for a pipeline's metric collections and rejected records."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, HTTPException, Query
+from pydantic import BaseModel
+
+from rdi.service import metrics
+from rdi.service.api.context import Deployed, TheService
+from rdi.service.errors import NotFound
+from rdi.service.service import Service
+from rdi.service.status import View
+from rdi.store import dlq
+
+router = APIRouter(prefix="/api/v2/pipelines/{name}", tags=["inspection"])
+
+MAX_RECORDS_CHARACTERS = 256 * 2**20
+
+
+class Collection(BaseModel):
+    name: str
+    component: str
+    metrics: dict[str, Any]
+
+
+class Queue(BaseModel):
+    total_count: int
+
+
+class Records(BaseModel):
+    records: list[dict[str, str]]
+
+
+@router.get("/metric-collections")
+def list_metric_collections(view: Deployed, service: TheService) -> list[Collection]:
+    found = metrics.collections(service, view)
+    return [Collection.model_validate(each, from_attributes=True) for each in found]
+
+
+@router.get("/metric-collections/{collection_name}")
+def get_metric_collection(view: Deployed, collection_name: str, service: TheService) -> Collection:
+    for collection in list_metric_collections(view, service):
+        if collection.name == collection_name:
+            return collection
+    raise NotFound(f"the pipeline {view.name} has no metric collection {collection_name}")
+
+
+@router.get("/dlqs")
+def list_dlqs(view: Deployed, service: TheService) -> dict[str, Queue]:
+    return {table: Queue(total_count=count) for table, count in dlq.counts(service.client, view.keys).items()}
+
+
+@router.get("/dlqs/{full_table_name:path}/records")
+def list_dlq_records(
+    view: Deployed,
+    full_table_name: str,
+    service: TheService,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 20,
+    offset: Annotated[int, Query(ge=0, lt=2**53)] = 0,
+    sort_order: Literal["asc", "desc"] = "desc",
+    fields: Annotated[str | None, Query(description="Names, separated by commas")] = None,
+) -> Records:
+    wanted = {name.strip() for name in fields.split(",")} if fields else set(dlq.FIELDS)
+    if not wanted.issubset(dlq.FIELDS):
+        raise HTTPException(400, f"fields must be among {', '.join(dlq.FIELDS)}")
+    _count(service, view, full_table_name)
+    records, size = [], 0
+    for record in dlq.records(
+        service.client, view.keys, full_table_name, offset, limit, sort_order == "desc"
+    ):
+        records.append({name: value for name, value in record.items() if name in wanted})
+        size += sum(map(len, records[-1].values()))
+        if size > MAX_RECORDS_CHARACTERS:
+            raise HTTPException(400, "these records are too large for one reply; lower limit, or name fields")
+    return Records(records=records)
+
+
+@router.get("/dlqs/{full_table_name:path}")
+def get_dlq(view: Deployed, full_table_name: str, service: TheService) -> dict[str, Queue]:
+    return {full_table_name: Queue(total_count=_count(service, view, full_table_name))}
+
+
+def _count(service: Service, view: View, table: str) -> int:
+    if (count := dlq.count(service.client, view.keys, table)) is None:
+        raise NotFound(f"the pipeline {view.name} has no table {table}", "name it as source.schema.table")
+    return count

@@ -1,0 +1,85 @@
+"""The bodies that several routes share, as RDI's API has them."""
+
+from datetime import datetime
+from importlib.metadata import version
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from rdi.pipeline.masking import masked
+from rdi.report import Trouble
+from rdi.service import metrics
+from rdi.service.status import ComponentView, View
+
+VERSION = version("openrdi")
+
+
+class Closed(BaseModel):
+    """A request in which a misspelt name is refused, not overlooked."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Error(BaseModel):
+    code: str
+    message: str
+    remediation: str | None = None
+    details: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, code: str, trouble: Trouble, **details: Any) -> "Error":
+        return cls(code=code, message=trouble.message, remediation=trouble.remedy, details=details or None)
+
+
+class ErrorReply(BaseModel):
+    detail: str
+    errors: list[Error] | None = None
+
+
+class Component(BaseModel):
+    name: str
+    type: str
+    version: str
+    status: str
+    replicas: int
+    errors: list[str] | None
+    metric_collections: list[str]
+
+    @classmethod
+    def of(cls, view: ComponentView) -> "Component":
+        return cls(
+            name=view.name, type=view.type, version=VERSION, status=view.status,
+            replicas=int(view.status != "stopped"), errors=[each.message for each in view.troubles] or None,
+            metric_collections=metrics.collection_names(view),
+        )  # fmt: skip
+
+
+class Status(BaseModel):
+    status: str = "unknown"
+    status_changed_at: datetime | None = None
+    errors: list[Error] = []
+    components: list[Component] = []
+    current: bool = False
+
+
+class Pipeline(Status):
+    name: str
+    active: bool
+    config: dict[str, Any]
+
+
+def status_of(view: View) -> Status:
+    errors = [
+        Error.of("pipeline_component_error", trouble, component=component)
+        if component
+        else Error.of("pipeline_error", trouble)
+        for component, trouble in view.errors
+    ]
+    return Status(
+        status=view.status, status_changed_at=view.changed_at, errors=errors,
+        components=[Component.of(each) for each in view.components], current=view.current,
+    )  # fmt: skip
+
+
+def pipeline_of(view: View) -> Pipeline:
+    return Pipeline(name=view.name, active=view.active, config=masked(view.document), **dict(status_of(view)))

@@ -1,0 +1,94 @@
+"""The routes for a pipeline's secrets. Values go in and never come out."""
+
+import base64
+from typing import Literal
+
+from fastapi import APIRouter
+from pydantic import BaseModel, SecretStr
+
+from rdi.errors import ConfigurationError
+from rdi.service.api.context import TheService, ValidName, view_if_any
+from rdi.service.api.models import Closed
+from rdi.service.errors import Conflict, NotFound
+from rdi.service.records import source_names
+from rdi.service.secrets import Secret as Stored
+from rdi.service.service import Service
+
+router = APIRouter(prefix="/api/v2/pipelines/{name}/secrets", tags=["secrets"])
+
+SecretType = Literal["simple", "file", "binary_file"]
+
+
+class SecretUpdate(Closed):
+    value: SecretStr
+    type: SecretType = "simple"
+
+
+class SecretCreate(SecretUpdate):
+    key: str
+
+
+class Secret(BaseModel):
+    """With `db` in the request the key is bare, as `PASSWORD`; without, whole, as `PG_DB_PASSWORD`."""
+
+    key: str
+    type: SecretType
+
+
+@router.get("")
+def list_secrets(name: ValidName, service: TheService, db: str | None = None) -> list[Secret]:
+    return [_reply(each, db) for each in service.secrets.list(name, db)]
+
+
+@router.post("", status_code=201)
+def create_secret(name: ValidName, body: SecretCreate, service: TheService, db: str | None = None) -> Secret:
+    if service.secrets.get(name, *_locate(service, name, body.key, db)):
+        raise Conflict(f"the pipeline {name} has that secret already", "change it with PUT")
+    return put_secret(name, body.key, body, service, db)
+
+
+@router.get("/{key}")
+def get_secret(name: ValidName, key: str, service: TheService, db: str | None = None) -> Secret:
+    if secret := service.secrets.get(name, *_locate(service, name, key, db)):
+        return _reply(secret, db)
+    raise _missing(name, key)
+
+
+@router.put("/{key}")
+def put_secret(
+    name: ValidName, key: str, body: SecretUpdate, service: TheService, db: str | None = None
+) -> Secret:
+    """The pipeline need not exist yet. The value of a `binary_file` is in base64."""
+    service.secrets.set(name, *_locate(service, name, key, db), _content(body), body.type)
+    service.secrets_changed(name)
+    return get_secret(name, key, service, db)
+
+
+@router.delete("/{key}", status_code=204)
+def delete_secret(name: ValidName, key: str, service: TheService, db: str | None = None) -> None:
+    if not service.secrets.delete(name, *_locate(service, name, key, db)):
+        raise _missing(name, key)
+    service.secrets_changed(name)
+
+
+def _locate(service: Service, name: str, key: str, db: str | None) -> tuple[str, str]:
+    view = view_if_any(service, name)
+    return service.secrets.locate(key, db, source_names(view.document) if view else None)
+
+
+def _content(body: SecretUpdate) -> bytes:
+    text = body.value.get_secret_value()
+    if body.type != "binary_file":
+        return text.encode()
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise ConfigurationError("the value of a binary_file secret must be in base64") from None
+
+
+def _reply(secret: Stored, db: str | None) -> Secret:
+    return Secret(key=secret.key if db else secret.reference, type=secret.type)
+
+
+def _missing(name: str, key: str) -> NotFound:
+    return NotFound(f"the pipeline {name} has no secret {key}")

@@ -1,0 +1,75 @@
+"""Checks a pipeline against its servers before a deploy. Each is tried once, and nothing is changed."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+import redis
+
+from rdi.errors import ConfigurationError
+from rdi.report import Trouble
+from rdi.store.checks import check_targets
+from rdi.store.link import Link, Outage
+from rdi.store.retry import Result, Retrier
+from rdi.store.stages import Deployment, Stages
+
+_PATIENCE_SECONDS = 10
+
+
+class _SingleTry(Retrier):
+    async def __call__(
+        self, link: Link, attempt: Callable[[], Awaitable[Result]], longest_pause: float = 0
+    ) -> Result:
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                return await attempt()
+        except (Outage, TimeoutError) as error:
+            raise ConfigurationError(
+                f"{link.name}: {str(error).rstrip('.') or 'no reply in time'}",
+                "check that it is up, and its connection settings and secrets",
+            ) from None
+
+
+@contextlib.contextmanager
+def impatient_stages(deployment: Deployment) -> Iterator[Stages]:
+    """Stages for which an outage is a ConfigurationError. Enter it inside an event loop."""
+    with contextlib.closing(Stages(deployment)) as stages:
+        stages.retry = _SingleTry(stages.settings)
+        yield stages
+
+
+def target_troubles(deployment: Deployment) -> list[Trouble]:
+    return asyncio.run(_target_troubles(deployment))
+
+
+async def _target_troubles(deployment: Deployment) -> list[Trouble]:
+    async def ping(link: Link) -> list[Trouble]:
+        try:
+            await stages.retry(link, lambda: link.call("PING"))
+        except ConfigurationError as error:
+            # NOPERM comes only after a login, and the processor itself needs no PING.
+            return [] if "NOPERM" in error.message else [Trouble(error.message, error.remedy)]
+        return []
+
+    try:
+        with impatient_stages(deployment) as stages:
+            found = await asyncio.gather(*map(ping, stages.lookup_links.values()))
+            if not any(found):
+                await check_targets(stages)
+            return [trouble for troubles in found for trouble in troubles]
+    except ConfigurationError as error:
+        return [Trouble(error.message, error.remedy)]
+
+
+def database_troubles(client: Any) -> list[Trouble]:
+    try:
+        memory = client.info("memory")
+    except redis.exceptions.NoPermissionError:
+        return []
+    policy = memory.get("maxmemory_policy", "noeviction")
+    # Some managed servers have a limit and do not tell it.
+    if policy == "noeviction" or memory.get("maxmemory") == 0:
+        return []
+    message = f"the RDI database evicts keys ({policy}), so it could lose changes unnoticed"
+    return [Trouble(message, "set its maxmemory-policy to noeviction")]

@@ -1,0 +1,110 @@
+"""What a job would write for sample rows. The engine does the work, and its commands are read, not sent."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import hiredis
+import msgspec
+
+from rdi.pipeline.config import Config
+from rdi.pipeline.jobs import Job, JobSource
+from rdi.pipeline.model import Pipeline
+from rdi.pipeline.selectors import literals
+from rdi.transform import events, scripts
+from rdi.transform.batch import FILTERED, IGNORED, Batch, Fault, Prepared, Writes
+from rdi.transform.engine import Engine
+from rdi.transform.lookup import Ask
+from rdi.transform.plan import Plan
+from rdi.transform.values import RecordError, Row, to_json, without_gaps
+
+_STREAM = "preview"
+
+
+class Write(msgspec.Struct):
+    connection: str
+    command: str
+    key: str
+    value: Any
+
+
+class Preview(msgspec.Struct):
+    """What becomes of one sample. With neither a row nor a fault, it was filtered out."""
+
+    row: Row | None = None
+    writes: list[Write] = []
+    fault: Fault | None = None
+
+
+async def preview(
+    config: Config, job: Job, samples: Sequence[Row], key_columns: Sequence[str], ask: Ask
+) -> list[Preview]:
+    """A sample is an inserted row or, for a job on full rows, an event with `before` or `after`.
+
+    Without `key_columns`, a row's first column is taken for its primary key.
+    """
+    source = job.source
+    origin = events.Origin(
+        name=_first(source.server_name), db=_first(source.db), schema=_first(source.schema_),
+        table=_first(source.table) or "table",
+    )  # fmt: skip
+    for_any_table = job.model_copy(update={"source": JobSource(table=["*"], row_format=source.row_format)})
+    plan = Engine(Pipeline(config=config, jobs=[for_any_table]), {}, ask).plan(origin, _STREAM)
+    is_full = source.row_format == "full"
+    return [await _run(plan, *_entry(sample, is_full, origin, key_columns)) for sample in samples]
+
+
+def _first(selector: list[str] | None) -> str | None:
+    return next((name for name in literals(selector or []) if name != "*"), None)
+
+
+def _entry(sample: Row, is_full: bool, origin: events.Origin, columns: Sequence[str]) -> tuple[bytes, bytes]:
+    event = sample if is_full and sample.keys() & {"before", "after"} else {"after": sample}
+    before, after = event.get("before"), event.get("after")
+    row = next((each for each in (after, before) if isinstance(each, dict)), {})
+    key = event.get("key") or {column: row.get(column) for column in columns or list(row)[:1]}
+    op = event.get("opcode") or ("d" if after is None else "u" if before else "c")
+    value = {"op": op, "before": before, "after": after, "source": origin}
+    return msgspec.json.encode(key), msgspec.json.encode(value)
+
+
+async def _run(plan: Plan, key: bytes, value: bytes) -> Preview:
+    prepared = Prepared(Batch(_STREAM, "", "", [key], [value]), [IGNORED])
+    try:
+        record = events.decode(0, key, value)
+        if record is None or record.op == "t":
+            raise RecordError("the opcode must be r, c, u or d")
+        await plan.apply([record], prepared)
+        if prepared.faults or prepared.outcomes == [FILTERED]:
+            return Preview(fault=prepared.faults.get(0))
+        writes = [write for each in prepared.actions if isinstance(each, Writes) for write in _writes(each)]
+        return Preview(msgspec.json.decode(to_json(without_gaps(record.row))), writes)
+    except Exception as error:  # as in the engine, a row can make a job raise anything
+        return Preview(fault=Fault(plan.job, "transform", str(error)))
+
+
+def _writes(action: Writes) -> Iterator[Write]:
+    reader = hiredis.Reader(encoding="utf-8", errors="replace")
+    reader.feed(b"".join(command for commands in action.commands for command in commands))
+    for words in iter(reader.gets, False):
+        yield Write(action.connection, *_read(words))
+
+
+def _read(words: list[str]) -> tuple[str, str, Any]:
+    match words:
+        case ["HSET", key, *pairs] | ["XADD", key, _, *pairs]:
+            return words[0], key, dict(zip(pairs[::2], pairs[1::2], strict=True))
+        case ["JSON.SET", key, _, text, "NX"]:
+            return "JSON.SET NX", key, msgspec.json.decode(text)
+        case ["JSON.SET" | "JSON.MERGE", key, _, text]:
+            return words[0], key, msgspec.json.decode(text)
+        case ["SET" | "SADD" | "SREM" | "ZREM", key, text, *_]:
+            return words[0], key, text
+        case ["ZADD", key, score, member]:
+            return "ZADD", key, {member: score}
+        case ["EVALSHA", scripts.EXPIRE.sha, _, key, _, *seconds]:
+            return ("EXPIRE", key, int(seconds[0])) if seconds else ("PERSIST", key, None)
+        case ["EVALSHA", scripts.UNNEST.sha, _, key, path, member]:
+            return "JSON.DEL", key, f"{path}[{member}]"
+        case ["EVALSHA", _, _, key, *arguments]:
+            return "EVALSHA", key, arguments
+    return words[0], words[1], words[2:] or None
