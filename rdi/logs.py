@@ -1,23 +1,53 @@
-"""One log format for every process."""
+"""One log format for every process: text on a terminal, and one JSON object a line anywhere else."""
 
+import json
 import logging
-from typing import NamedTuple
+import sys
+import threading
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 
 class Settings(NamedTuple):
     level: str = "INFO"
-    component: str = ""
+    component: str = ""  # empty in the process that starts the others
 
 
 _current = Settings()
 
 
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "component": _current.component or "redis-di",
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry, ensure_ascii=False)
+
+
 def set_up(settings: Settings) -> None:
     global _current
     _current = settings
-    prefix = f"{settings.component}: " if settings.component else ""
-    logging.basicConfig(level=settings.level, format=f"%(asctime)s %(levelname)s {prefix}%(message)s")
+    handler = logging.StreamHandler()
+    if sys.stderr.isatty():
+        prefix = f"{settings.component}: " if settings.component else ""
+        handler.setFormatter(logging.Formatter(f"%(asctime)s %(levelname)s {prefix}%(message)s"))
+    else:
+        handler.setFormatter(_JsonFormatter())
+    logging.basicConfig(level=settings.level, handlers=[handler])
+    # Python would print these past the formatter.
+    logging.captureWarnings(True)
+    sys.excepthook = _log_crash
+    threading.excepthook = lambda crash: _log_crash(crash.exc_type, crash.exc_value, crash.exc_traceback)
 
 
 def for_child(component: str) -> Settings:
     return _current._replace(component=component)
+
+
+def _log_crash(*exc_info: Any) -> None:
+    logging.critical("unexpected error", exc_info=exc_info)
