@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 import redis
 
@@ -24,6 +25,9 @@ from rdi.store import connect
 
 log = logging.getLogger(__name__)
 
+_INHERITED = ("PATH", "LD_LIBRARY_PATH")  # the rest may hold passwords, and systemd's socket
+_SHUTDOWN_SECONDS = 60
+
 
 @contextlib.contextmanager
 def private_redis(state: StateFolder) -> Iterator[str]:
@@ -32,20 +36,22 @@ def private_redis(state: StateFolder) -> Iterator[str]:
     if not program:
         raise ConfigurationError("redis-server is not installed; install it, or pass --rdi-url")
     folder = state.folder("redis")
-    with (folder / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+    with (folder / "owner.lock").open("w") as ours, (folder / "server.lock").open("w") as lock:
+        if not _take(ours):
             raise ConfigurationError(
                 f"another redis-di uses the state folder {state.path}; pass --state-dir, or share its "
                 f"database by setting RDI_REDIS_URL from {state.path / 'rdi-url'}"
-            ) from None
-        url = state.read("rdi-url") or f"redis://:{secrets.token_hex(24)}@127.0.0.1:{_free_port()}"
+            )
+        _wait_for_last_server(lock, folder)
+        # Not read from `rdi-url`, which names another server after a start with --rdi-url.
+        url = state.read("redis/url") or f"redis://:{secrets.token_hex(24)}@127.0.0.1:{_free_port()}"
+        state.write("redis/url", url)
         state.write("rdi-url", url)
         state.write("redis/redis.conf", _configuration(url))
         # A session of its own keeps Ctrl-C away, so that it outlives the processor's last acknowledgement.
         server = subprocess.Popen(
             [program, "./redis.conf"], cwd=folder, start_new_session=True, pass_fds=[lock.fileno()],
+            env={name: value for name, value in os.environ.items() if name in _INHERITED},
             preexec_fn=partial(die_with_parent, signal.SIGTERM),
         )  # fmt: skip
         try:
@@ -58,6 +64,26 @@ def private_redis(state: StateFolder) -> Iterator[str]:
         finally:
             server.terminate()
             server.wait()
+
+
+def _take(lock: TextIO) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _wait_for_last_server(lock: TextIO, folder: Path) -> None:
+    """The server of a redis-di that was killed holds the lock until it has written its last data."""
+    if _take(lock):
+        return
+    log.info("waiting for the last run's redis-server to end")
+    deadline = time.monotonic() + _SHUTDOWN_SECONDS
+    while not _take(lock):
+        if time.monotonic() > deadline:
+            raise RdiError("the last run's redis-server has not ended", f"see {folder / 'redis.log'}")
+        time.sleep(0.05)
 
 
 @contextlib.contextmanager
