@@ -1,0 +1,42 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+
+tests:
+  - name: a lost source alerts, and a stopped one does not
+    interval: 1m
+    input_series:
+      - {series: 'debezium_metrics_Connected{pipeline="shop",name="lost",context="streaming"}', values: 0x5}
+      - {series: 'rdi_collector_active{pipeline="shop",name="lost"}', values: 1x5}
+      - {series: 'debezium_metrics_Connected{pipeline="shop",name="stopped",context="streaming"}', values: 0x5}
+      - {series: 'rdi_collector_active{pipeline="shop",name="stopped"}', values: 0x5}
+    alert_rule_test:
+      - alertname: RdiSourceDisconnected
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, pipeline: shop, name: lost, context: streaming}
+            exp_annotations: {summary: Source lost of shop is disconnected}
+
+  - name: a stuck backlog alerts, and a burst does not
+    interval: 1m
+    input_series:
+      - {series: 'rdi_end_to_end_lag_seconds{pipeline="stuck"}', values: 0+60x10}
+      - {series: 'rdi_end_to_end_lag_seconds{pipeline="burst"}', values: 0x6 200 200 200 200}
+    alert_rule_test:
+      - alertname: RdiCacheStale
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: stuck}
+            exp_annotations: {summary: stuck is 10m 0s behind its source}
+
+  - name: a standby alone is no leader
+    interval: 1m
+    input_series:
+      - {series: 'rdi_operator_is_leader{instance_id="first"}', values: 1 1 stale}
+      - {series: 'rdi_operator_is_leader{instance_id="second"}', values: 0x6}
+    alert_rule_test:
+      - {alertname: RdiNoLeader, eval_time: 1m, exp_alerts: []}
+      - alertname: RdiNoLeader
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: No service is running the pipelines}
