@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from concurrent.futures import Future
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from functools import lru_cache
 
 from rdi.collector.backpressure import Backpressure
@@ -29,6 +30,7 @@ class Feed:
         self.status = status
         self.outage: Trouble | None = None
         self.notices: list[Trouble] = []  # troubles that do not stop the collection
+        self.while_held_up: Callable[[], None] | None = None  # called each second that a write blocks
         self._sink = sink
         self._backpressure = backpressure
         self._prefix = prefix
@@ -84,8 +86,11 @@ class Feed:
         self._wait()
 
     def _wait(self) -> None:
-        if self._writing:
-            self._writing.result()
+        if not self._writing:
+            return
+        while self.while_held_up and not self._writing.done() and not wait([self._writing], 1).done:
+            self.while_held_up()
+        self._writing.result()
 
     async def _write(
         self, commands: list[bytes], changes: dict[str, str], sizes: dict[str, tuple[int, int]]

@@ -4,36 +4,8 @@ import signal
 
 import pytest
 
+from tests.postgres.items import FEW_MEGABYTES, ITEMS, fill, inserted, names, wait_for
 from tests.support.events import stream_name
-
-ITEMS = """CREATE TABLE item (id int PRIMARY KEY, name text);
-           INSERT INTO item VALUES (1, 'one'), (2, 'two')"""
-FEW_MEGABYTES = {"sink": {"redis.memory.limit.mb": 1}}
-
-
-@pytest.fixture
-def shop(pipeline, postgres):
-    postgres.sql(ITEMS)
-    pipeline.configure(sources={"pg": postgres.source()}, retry_max_delay_ms=100)
-    return pipeline
-
-
-def names(dump):
-    return {key: row.get("name") for key, row in dump.items()}
-
-
-def inserted(pipeline, table):
-    return int(pipeline.rdi_db.client.hget(f"openrdi:{{rdi}}:counters:pg.public.{table}", "inserted") or 0)
-
-
-def wait_for(pipeline, key, value):
-    pipeline.runs[-1].wait_until(lambda: pipeline.target.client.hgetall(key) == value, f"{key} = {value}")
-
-
-def fill(postgres, table, rows, first=1):
-    postgres.sql(
-        f"INSERT INTO {table} SELECT n, repeat('x', 500) FROM generate_series({first}, {first + rows - 1}) n"
-    )
 
 
 def test_a_later_run_streams_what_changed_and_snapshots_only_a_new_table(shop, postgres):

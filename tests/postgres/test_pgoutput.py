@@ -34,7 +34,7 @@ def test_messages(postgres):
         [(xid,)] = postgres.sql("INSERT INTO t VALUES (1); TRUNCATE t, u; SELECT txid_current()")
         (_, begin), (_, relation), (_, insert), *_, (_, truncate), (end, commit) = feed.messages()
     columns = [("id", 23, -1), ("prix €", 1700, (6 << 16 | 2) + 4)]
-    assert pgoutput.relation(memoryview(relation)) == (t, "public", "t", columns)
+    assert pgoutput.relation(memoryview(relation)) == (t, "public", "t", columns, {"prix €"})
     assert pgoutput.relation_oid(insert) == t
     assert pgoutput.truncated(truncate) == [t, u]
     assert pgoutput.begin(begin, 0).xid == xid

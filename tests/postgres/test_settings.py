@@ -16,7 +16,7 @@ def settings_of(advanced=None, pipeline="default", name="pg", **source):
 def test_defaults():
     settings = settings_of()
     assert settings.slot == settings.publication == "openrdi_default__pg"
-    assert settings.slot_is_default and settings.publication_is_default
+    assert settings.slot_is_default
     modes = settings.autocreate, settings.snapshot_mode, settings.decimal_mode
     assert modes == ("filtered", "initial", "string")
     assert settings.skipped_operations == frozenset()
@@ -37,7 +37,7 @@ def test_debeziums_settings_are_read():
     modes = settings.autocreate, settings.snapshot_mode, settings.decimal_mode
     assert modes == ("disabled", "no_data", "double")
     assert settings.skipped_operations == {"t", "d"}
-    assert not settings.slot_is_default and not settings.publication_is_default
+    assert not settings.slot_is_default
 
 
 def test_java_tuning_and_what_we_do_anyway_change_nothing():

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from psycopg.sql import SQL, Literal
 
 from rdi.collector.postgres import types_structured
+from rdi.collector.postgres.types_numeric import money_of
 from rdi.transform.events import decode
 from rdi.transform.values import to_json
 from tests.postgres.encoding import Feed, payload
@@ -152,3 +153,9 @@ def test_far_dates_agree_with_postgresql(postgres):
         rows = [payload(value)["after"] for _, value in feed.snapshot()]
     assert len(rows) > 7000
     assert all(row["day"] == row["id"] and row["noon"] == (row["id"] * 2 + 1) * 43_200_000 for row in rows)
+
+
+@pytest.mark.parametrize(("scale", "amount"), [(0, "-123450"), (2, "-1234.50"), (3, "-123.450")])
+def test_money_has_the_fraction_digits_of_its_currency(scale, amount):
+    convert, _ = money_of("string", scale)
+    assert convert("-$1,234.50") == amount

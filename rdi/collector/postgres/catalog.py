@@ -31,6 +31,7 @@ class Table:
     generated_columns: frozenset[str] = frozenset()
     column_filter: NameFilter = field(default_factory=NameFilter)
     estimated_rows: int = field(default=0, compare=False)
+    partitions: tuple[int, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}"

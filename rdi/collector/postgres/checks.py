@@ -61,6 +61,12 @@ def check_across_sources(pipeline: Pipeline, tables: Mapping[str, list[Table]]) 
     return [table.finding(problem) for table, problem in TableChecks(pipeline).together(keyed)]
 
 
+def needs_old_values(jobs: TableChecks, source: str, table: Table, columns: frozenset[str]) -> bool:
+    """Whether a table that passed the survey would fail it without the old values of these columns."""
+    rows = RowFacts(frozenset(filter(table.captures, table.all_columns)), frozenset(), columns, "")
+    return any(jobs.alone(_keyed(source, table), rows))
+
+
 def _keyed(source: str, table: Table) -> KeyedTable:
     name = event_tables.Table(source, table.database, table.schema, table.name)
     return KeyedTable(name, table.key, table.listed)

@@ -22,6 +22,7 @@ class Relation(NamedTuple):
     schema: str
     name: str
     columns: list[Column]
+    outside_identity: frozenset[str]  # the columns whose old values are not sent
 
 
 class Transaction(NamedTuple):
@@ -57,12 +58,15 @@ def relation(message: Message) -> Relation:
     name, at = _name_at(data, at)
     (count,) = struct.unpack_from(">xH", data, at)
     at += 3
-    columns = []
+    columns, outside_identity = [], set()
     for _ in range(count):
-        column, at = _name_at(data, at + 1)  # after the flags
+        is_in_identity = data[at] & 1
+        column, at = _name_at(data, at + 1)
+        if not is_in_identity:
+            outside_identity.add(column)
         columns.append(Column(column, *struct.unpack_from(">Ii", data, at)))
         at += 8
-    return Relation(relation_oid(data), schema or "pg_catalog", name, columns)
+    return Relation(relation_oid(data), schema or "pg_catalog", name, columns, frozenset(outside_identity))
 
 
 def _name_at(data: bytes, at: int) -> tuple[str, int]:

@@ -25,6 +25,7 @@ class Publication:
     via_root: bool
     sends_generated: bool
     members: dict[int, sql.Identifier]  # the tables that it names
+    memberships: dict[int, int]  # by table; one that leaves and comes back gets a new number
     schemas: frozenset[str]  # those that it publishes whole
     row_filtered: frozenset[int]
     column_lists: dict[int, list[str]]
@@ -40,7 +41,7 @@ SELECT oid, obj_description(oid, 'pg_publication'), pg_has_role(pubowner, 'USAGE
 FROM pg_publication p WHERE pubname = %s
 """
 _MEMBERS = """
-SELECT c.oid, nspname, relname, to_jsonb(r) ->> 'prqual' IS NOT NULL,
+SELECT c.oid, nspname, relname, r.oid, to_jsonb(r) ->> 'prqual' IS NOT NULL,
     (SELECT array_agg(attname::text) FROM pg_attribute
      WHERE attrelid = c.oid AND to_jsonb(r) -> 'prattrs' @> to_jsonb(attnum))
 FROM pg_publication_rel r JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
@@ -65,9 +66,10 @@ def read_publication(connection: Connection, settings: Settings) -> Publication 
         operations=frozenset(code for code, name in OPERATIONS.items() if flags[f"pub{name}"]),
         via_root=flags["pubviaroot"],
         sends_generated=flags.get("pubgencols") == "s",
-        members={table: sql.Identifier(schema, name) for table, schema, name, _, _ in members},
+        members={table: sql.Identifier(schema, name) for table, schema, name, *_ in members},
+        memberships={table: membership for table, _, _, membership, *_ in members},
         schemas=frozenset(name for (name,) in schemas),
-        row_filtered=frozenset(table for table, _, _, is_filtered, _ in members if is_filtered),
+        row_filtered=frozenset(table for table, *_, is_filtered, _ in members if is_filtered),
         column_lists={table: columns for table, *_, columns in members if columns},
     )
 

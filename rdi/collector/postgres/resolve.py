@@ -171,6 +171,7 @@ def _candidate(
         generated_columns=frozenset(column.name for column in relation.columns if column.generated),
         column_filter=settings.selection.column_filter,
         estimated_rows=sum(each.rows for each in leaves or [relation]),
+        partitions=tuple(relation.leaves),
     )
     return Candidate(table, relation, leaves, problems)
 

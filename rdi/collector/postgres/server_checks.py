@@ -81,6 +81,10 @@ def replication_problems(server: Server) -> Iterator[Problem]:
     ]
     for name, used, limit in limits:
         if used >= limit and not server.has_our_slot:
-            yield Problem(
-                f"{name} is {limit}, and none is free", f"ALTER SYSTEM SET {name} = {limit + 4};{_RESTART}"
-            )
+            yield none_free(name, limit)
+
+
+def none_free(name: str, limit: int) -> Problem:
+    return Problem(
+        f"{name} is {limit}, and none is free", f"ALTER SYSTEM SET {name} = {limit + 4};{_RESTART}"
+    )

@@ -58,7 +58,6 @@ class Settings:
     slot: str
     slot_is_default: bool
     publication: str
-    publication_is_default: bool
     autocreate: Autocreate
     snapshot_mode: SnapshotMode
     decimal_mode: DecimalMode
@@ -83,7 +82,6 @@ class Settings:
             slot=slot or default_name,
             slot_is_default=slot is None,
             publication=publication or default_name,
-            publication_is_default=publication is None,
             autocreate=advanced.choice("publication.autocreate.mode", "filtered", _values(Autocreate)),
             snapshot_mode=advanced.choice(
                 "snapshot.mode", "initial", _values(SnapshotMode) | {"never": "no_data"}

@@ -1,12 +1,17 @@
 """Replication slots."""
 
+import logging
 import time
 from typing import NamedTuple
 
 import psycopg
 from psycopg import sql
 
-from rdi.collector.postgres.wire import Connection, parse_lsn
+from rdi.collector.postgres.server_checks import none_free
+from rdi.collector.postgres.wire import Connection, format_lsn, parse_lsn
+from rdi.errors import ConfigurationError
+
+log = logging.getLogger(__name__)
 
 
 class Slot(NamedTuple):
@@ -36,8 +41,32 @@ def find(connection: Connection, name: str) -> Slot | None:
     return Slot(parse_lsn(row[0]), *row[1:]) if row else None
 
 
+def gap(slot: Slot | None, position: int) -> str | None:
+    """Why the slot cannot give every change after `position`."""
+    if slot is None:
+        return "is gone"
+    if slot.is_lost:
+        return "was invalidated (see max_slot_wal_keep_size)"
+    if slot.confirmed > position:
+        return f"is at {format_lsn(slot.confirmed)}, past our position {format_lsn(position)}"
+    if slot.confirmed + slot.lag_bytes < position:
+        return f"is on a server whose log ends before our position {format_lsn(position)}, as after a restore"
+    return None
+
+
+def require_spare(connection: Connection) -> None:
+    """A temporary slot counts as spare: it goes by itself, so it is worth waiting for."""
+    [(lasting, limit)] = connection.execute(
+        """SELECT count(*), current_setting('max_replication_slots')::int
+           FROM pg_replication_slots WHERE NOT temporary"""
+    )
+    if lasting >= limit:
+        message, remedy = none_free("max_replication_slots", limit)
+        raise ConfigurationError(f"a later snapshot needs a second replication slot, but {message}", remedy)
+
+
 def create(replication: Connection, name: str, temporary: bool = False) -> Export:
-    """Waits for the transactions that are open."""
+    log.info("making the replication slot %s, which waits for the transactions that are open", name)
     statement = sql.SQL("CREATE_REPLICATION_SLOT {} {} LOGICAL pgoutput EXPORT_SNAPSHOT").format(
         sql.Identifier(name), sql.SQL("TEMPORARY" if temporary else "")
     )
@@ -45,14 +74,14 @@ def create(replication: Connection, name: str, temporary: bool = False) -> Expor
     return Export(parse_lsn(lsn), snapshot)
 
 
-def drop(connection: Connection, name: str) -> None:
+def drop(connection: Connection, name: str, database: str) -> None:
     """The server takes a moment to notice that the slot's last user has gone."""
     for attempts_left in reversed(range(100)):
         try:
             connection.execute(
                 """SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
-                   WHERE slot_name = %s AND database = current_database()""",
-                [name],
+                   WHERE slot_name = %s AND database = %s""",
+                [name, database],
             )
         except psycopg.errors.ObjectInUse:
             if not attempts_left:

@@ -15,6 +15,7 @@ from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.slots import Export
 from rdi.collector.postgres.state import State, TableState
 from rdi.collector.postgres.wire import Connection, Copy
+from rdi.errors import RdiError
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,21 @@ class Snapshot:
             raise psycopg.OperationalError(f"{table} was rewritten or replaced while its snapshot began")
         encoder = self._begin(table, columns, lsn)
         wanted = sql.SQL(", ").join(sql.Identifier(column.name) for column in columns)
-        copy = Copy(connection, sql.SQL("COPY (SELECT {} FROM {}) TO STDOUT").format(wanted, rows))
+        if self._settings.snapshot_mode == "no_data":
+            return 0
+        statement = sql.SQL("COPY (SELECT {} FROM {}) TO STDOUT").format(wanted, rows)
+        try:
+            return self._send_rows(Copy(connection, statement), table, encoder, lsn)
+        except psycopg.DatabaseError as error:
+            if isinstance(error, psycopg.OperationalError) or not error.sqlstate:
+                raise
+            # Another try would read the whole table again, only to fail at the same row.
+            remedy = (
+                "correct the row or the table's `snapshot_sql`" if table.snapshot_sql else "correct the row"
+            )
+            raise RdiError(f"the snapshot of {table} fails: {error.diag.message_primary}", remedy) from None
+
+    def _send_rows(self, copy: Copy, table: Table, encoder: Encoder, lsn: int) -> int:
         done, size = 0, 0
         chunk: list[bytes] = []
         while not copy.is_over:

@@ -7,6 +7,25 @@ import msgspec
 
 from rdi.collector.feed import Feed
 from rdi.collector.postgres.catalog import Table
+from rdi.collector.postgres.publication import Publication
+from rdi.collector.postgres.settings import Connection, Settings
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What a position belongs to."""
+
+    server: int
+    database: str
+    slot: str
+    publication: str
+
+    @classmethod
+    def of(cls, connection: Connection, settings: Settings) -> Self:
+        [(server,)] = connection.execute("SELECT system_identifier FROM pg_control_system()")
+        return cls(server, settings.database, settings.slot, settings.publication)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{part} {name}" for part, name in msgspec.structs.asdict(self).items())
 
 
 class TableState(msgspec.Struct):
@@ -19,9 +38,10 @@ class TableState(msgspec.Struct):
 
 
 class State(msgspec.Struct):
-    origin: str  # the server, database and slot that the position belongs to
+    origin: Origin
     made_slot: bool = False
     tables: dict[str, TableState] = msgspec.field(default_factory=dict)
+    memberships: dict[int, int] = msgspec.field(default_factory=dict)  # the publication's, when last seen
 
     @classmethod
     def read(cls, stored: Mapping[str, str]) -> Self | None:
@@ -40,6 +60,23 @@ class State(msgspec.Struct):
         for name, known in self.tables.items():
             if captured.get(name) != (known.oid, known.key):
                 known.phase = "stale"
+
+    def follow_publication(self, publication: Publication | None) -> bool:
+        """Marks the tables that have left it, even if they came back. Tells whether there are any."""
+        earlier, self.memberships = self.memberships, publication.memberships if publication else {}
+        left = {oid for oid, membership in earlier.items() if self.memberships.get(oid) != membership}
+        missed = [
+            table
+            for table in self.tables.values()
+            if table.phase != "stale"
+            and (
+                table.oid in left
+                or not (publication and publication.holds(Table(table.oid, table.schema, "")))
+            )
+        ]
+        for table in missed:
+            table.phase = "stale"
+        return bool(missed)
 
     def removed_columns(self, table: Table, present: list[str]) -> list[str]:
         """Also takes note of new ones."""

@@ -1,10 +1,12 @@
 """Follows the replication slot, and confirms to it only what the RDI database has long had."""
 
+import logging
 import struct
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import closing
+from typing import NoReturn
 
 import psycopg
 from psycopg import sql
@@ -12,17 +14,21 @@ from psycopg import sql
 from rdi.collector.feed import Feed
 from rdi.collector.postgres import pgoutput
 from rdi.collector.postgres.catalog import Table
+from rdi.collector.postgres.checks import needs_old_values
 from rdi.collector.postgres.events import OPCODES, Change, Encoder, Types
 from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.state import State
 from rdi.collector.postgres.wire import Copy, format_lsn
+from rdi.collector.table_checks import TableChecks
+
+log = logging.getLogger(__name__)
 
 # An RDI database that syncs its log every second can lose two. Until they are over, the slot keeps them.
 CONFIRM_AFTER_SECONDS = 3
 _TICK_SECONDS = 1
 _SILENCE_SECONDS = 90
 
-_DATA, _BEGIN, _COMMIT, _RELATION, _TRUNCATE = b"wBCRT"
+_DATA, _BEGIN, _COMMIT, _RELATION, _TRUNCATE, _INSERT = b"wBCRTI"
 _lsn_of = struct.Struct("!Q").unpack_from
 _HEADER_BYTES = 25
 
@@ -33,13 +39,25 @@ class TablesChanged(Exception):
 
 class Stream:
     def __init__(
-        self, settings: Settings, types: Types, tables: list[Table], state: State, feed: Feed
+        self,
+        settings: Settings,
+        types: Types,
+        tables: list[Table],
+        state: State,
+        feed: Feed,
+        jobs: TableChecks,
     ) -> None:
         self._settings = settings
         self._types = types
         self._state = state
         self._feed = feed
         self._tables = {table.oid: table for table in tables if state.phase(table) in ("partial", "done")}
+        self._jobs = jobs
+        # Each partition logs changes by its own replica identity.
+        self._stores = {
+            oid: table for table in self._tables.values() for oid in table.partitions or [table.oid]
+        }
+        self._too_narrow: dict[int, Table] = {}  # by store, at this place in the log
         self._encoders: dict[int, tuple[str, Encoder]] = {}
         self._wanted = {tag for tag, op in OPCODES.items() if op not in settings.skipped_operations}
         self._gathered: dict[bytes, list[Change]] = defaultdict(list)  # by table
@@ -113,6 +131,9 @@ class Stream:
 
     def _hand_over(self) -> None:
         """Encodes what has arrived a table at a time, which is much cheaper than a change at a time."""
+        for table in self._too_narrow.values():
+            if any(message[0] != _INSERT for message, _, _ in self._gathered[table.oid.to_bytes(4)]):
+                self._give_up(table, "its replica identity was too narrow for a while")
         for oid, changes in self._gathered.items():
             if captured := self._encoders.get(int.from_bytes(oid)):
                 for op, events in captured[1].changes(changes):
@@ -140,19 +161,27 @@ class Stream:
                 self._feed.add(name, "t", encoder.truncate(lsn, transaction))
 
     def _learn(self, relation: pgoutput.Relation) -> None:
+        if table := self._stores.get(relation.oid):
+            self._too_narrow.pop(relation.oid, None)
+            if needs_old_values(self._jobs, self._settings.source, table, relation.outside_identity):
+                self._too_narrow[relation.oid] = table
         if not (table := self._tables.get(relation.oid)):
             return
         names = [column.name for column in relation.columns]
-        if not set(table.key) <= set(names):  # a key column was renamed, and with it every default key
-            self._state.tables[str(table)].phase = "stale"
-            self._state.save(self._feed)
-            raise TablesChanged
+        if not set(table.key) <= set(names):
+            self._give_up(table, "a key column was renamed")
         removed = self._state.removed_columns(table, names)
         self._state.save(self._feed)
         self._encoders[table.oid] = (
             str(table),
             Encoder(self._types, self._settings, table, relation.columns, removed),
         )
+
+    def _give_up(self, table: Table, cause: str) -> NoReturn:
+        log.warning("the changes of %s cannot be followed: %s", table, cause)
+        self._state.tables[str(table)].phase = "stale"
+        self._state.save(self._feed)
+        raise TablesChanged
 
     def _save_position(self) -> None:
         position = min(self._position, self._end)

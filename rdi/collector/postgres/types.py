@@ -41,7 +41,7 @@ _DESCRIBE = """
 
 
 class Types:
-    """Asks the connection, which must then be idle, only about types that are not built in."""
+    """Asks the connection, which must then be idle, only about money and types that are not built in."""
 
     def __init__(self, connection: psycopg.Connection[Any], decimal_mode: str) -> None:
         self._connection = connection
@@ -66,6 +66,12 @@ class Types:
                 return _EXTENSIONS.get(name, _TEXT)
         return _TEXT  # an enum, a range, a composite, or a type dropped since the change was made
 
+    def _money_scale(self) -> int:
+        with self._connection.transaction():
+            self._connection.execute("SET LOCAL lc_monetary TO DEFAULT")
+            [(scale,)] = self._connection.execute("SELECT scale(1::money::numeric)")
+        return int(scale)
+
     def _builtin(self, name: str, modifier: int) -> Codec:
         match name:
             case "int2" | "int4" | "int8" | "oid":
@@ -75,7 +81,7 @@ class Types:
             case "numeric":
                 return Codec(*numeric.numeric_of(self._decimal_mode, modifier))
             case "money":
-                return Codec(*numeric.money_of(self._decimal_mode))
+                return Codec(*numeric.money_of(self._decimal_mode, self._money_scale()))
             case "bool":
                 return _BOOLEAN
             case "bit" | "varbit":

@@ -9,7 +9,6 @@ from rdi.transform.values import Row
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 _SPECIAL_DECIMALS = {"NaN": "NAN", "Infinity": "POSITIVE_INFINITY", "-Infinity": "NEGATIVE_INFINITY"}
-_MONEY_SCALE = 2
 
 
 def floating(text: str) -> float | str:
@@ -32,9 +31,11 @@ def numeric_of(mode: str, modifier: int) -> tuple[Callable[[str], Any], Row | No
     return _decimal_of(mode, None if modifier < 0 else (((modifier - 4) & 0x7FF) ^ 0x400) - 0x400)
 
 
-def money_of(mode: str) -> tuple[Callable[[str], Any], Row | None]:
-    convert, schema = _decimal_of(mode, _MONEY_SCALE)
-    return lambda text: convert(text.replace("$", "").replace(",", "")), schema
+def money_of(mode: str, scale: int) -> tuple[Callable[[str], Any], Row | None]:
+    """The C locale's text shows the stored integer with two fraction digits, whatever the currency has."""
+    convert, schema = _decimal_of(mode, scale)
+    digits = str.maketrans("", "", "$,.")
+    return lambda text: convert(f"{decimal.Decimal(text.translate(digits)).scaleb(-scale, _EXACT):f}"), schema
 
 
 def _decimal_of(mode: str, scale: int | None) -> tuple[Callable[[str], Any], Row | None]:

@@ -1,0 +1,207 @@
+"""The PostgreSQL collector's procedure: check, secure the slot, snapshot what needs it, then stream."""
+
+import logging
+import secrets
+import threading
+import time
+
+from rdi.collector.feed import Feed
+from rdi.collector.postgres import slots
+from rdi.collector.postgres.catalog import Table, fingerprint
+from rdi.collector.postgres.checks import Finding, survey
+from rdi.collector.postgres.events import Types
+from rdi.collector.postgres.publication import ensure_publication
+from rdi.collector.postgres.settings import Settings
+from rdi.collector.postgres.slots import Export
+from rdi.collector.postgres.snapshot import Snapshot
+from rdi.collector.postgres.state import Origin, State, TableState
+from rdi.collector.postgres.stream import Stream, TablesChanged
+from rdi.collector.postgres.wire import Connection, format_lsn, parse_lsn
+from rdi.collector.postgres.withdrawal import withdraw_harmful
+from rdi.collector.table_checks import TableChecks
+from rdi.errors import ConfigurationError, RdiError
+from rdi.pipeline.model import Pipeline
+from rdi.report import Trouble
+
+log = logging.getLogger(__name__)
+
+CATALOG_SECONDS = 5
+RESET = (
+    "reset the pipeline (`redis-di reset`, or `redis-di run --reset`) for a new snapshot; "
+    "keys of rows deleted meanwhile stay until you flush them from the target"
+)
+
+
+class Cycle:
+    """Lasts until the connection breaks or the tables change."""
+
+    def __init__(self, catalog: Connection, settings: Settings, pipeline: Pipeline, feed: Feed) -> None:
+        self._catalog = catalog
+        self._settings = settings
+        self._pipeline = pipeline
+        self._feed = feed
+        self._types = Types(catalog, settings.decimal_mode)
+        self._origin = Origin.of(catalog, settings)
+        self._state = State.read(feed.stored) or State(self._origin)
+        self._looked_at = self._spared_at = time.monotonic()
+        self._fingerprint = fingerprint(catalog)
+        if self._state.origin != self._origin:
+            raise RdiError(f"the stored position is of {self._state.origin}, not of {self._origin}", RESET)
+        self._note_unpublished()
+        self._tables = self._survey()
+
+    def _note_unpublished(self) -> bool:
+        if not self._settings.streams:
+            return False
+        if missed := self._state.follow_publication(withdraw_harmful(self._catalog, self._settings)):
+            self._state.save(self._feed)
+            self._feed.settle()
+        return missed
+
+    def _survey(self) -> list[Table]:
+        found = survey(self._catalog, self._settings, self._pipeline)
+        known = self._state.tables
+        # A table that appears later in a captured schema must not stop those that work.
+        fatal = [each for each in found.findings if not known or each.listed or each.table in (None, *known)]
+        if fatal:
+            raise refusal(fatal)
+        notices = [Trouble(f"not captured: {each.message}", each.remedy) for each in found.findings]
+        for notice in set(notices) - set(self._feed.notices):
+            log.error("%s; %s", notice.message, notice.remedy)
+        self._feed.notices = notices
+        return found.tables
+
+    def prepare(self, snapshot_again: bool) -> None:
+        self._state.follow(self._tables)
+        for table in self._state.tables.values():
+            if snapshot_again and table.phase == "done":
+                table.phase = "partial"
+        if self._state.tables:
+            self._state.save(self._feed)
+            self._feed.settle()
+        self._feed.status.connected, self._feed.outage = True, None
+
+    def run(self) -> None:
+        if self._settings.snapshot_mode == "initial_only":
+            self._snapshot_only()
+        ensure_publication(self._catalog, self._settings, self._tables)
+        self._note_unpublished()
+        self._feed.while_held_up = self._spare_source
+        with self._settings.connect(replication=True) as exporter:
+            export = self._secure_slot(exporter)
+            if pending := self._pending():
+                self._snapshot(pending, export or self._export_and_catch_up(exporter))
+        (goal,) = self._catalog.execute("SELECT pg_current_wal_flush_lsn()::text").fetchall()[0]
+        self._feed.status.sync_mode = "streaming"
+        log.info("streaming from %s", format_lsn(int(self._feed.stored["position"])))
+        self._stream().follow(parse_lsn(goal), self._watch_catalog)
+
+    def _secure_slot(self, exporter: Connection) -> Export | None:
+        """Makes sure that the slot has all since our position. Gives the snapshot of a new slot."""
+        name, state = self._settings.slot, self._state
+        slot = slots.find(self._catalog, name)
+        if slot and not slot.is_usable:
+            raise ConfigurationError(f"the slot {name} is of another database or plug-in", "set slot.name")
+        if position := self._feed.stored.get("position"):
+            if not (gap := slots.gap(slot, int(position))):
+                return None
+            if self._settings.snapshot_mode != "when_needed":
+                raise RdiError(f"the replication slot {name} {gap}, so changes were missed", RESET)
+            log.warning("the replication slot %s %s; taking a new snapshot", name, gap)
+            state.follow([])
+        elif slot and not state.made_slot:
+            self._adopt(slot)
+            return None
+        # Stored first, so that a slot is known as ours even if we die right after making it.
+        state.made_slot = True
+        self._save(position="")
+        slots.drop(self._catalog, name, self._settings.database)
+        export = slots.create(exporter, name)
+        self._save(position=str(export.lsn))
+        return export
+
+    def _adopt(self, slot: slots.Slot) -> None:
+        name = self._settings.slot
+        if self._settings.slot_is_default:
+            raise RdiError(
+                f"the replication slot {name} exists, but the RDI database has no position for it: either "
+                "that database lost its data, or another installation uses the slot",
+                f"for another installation, set slot.name; else {RESET}",
+            )
+        if slot.is_lost:
+            raise RdiError(f"the replication slot {name} was invalidated", "drop it, and we make a new one")
+        self._save(position=str(slot.confirmed))
+
+    def _save(self, position: str) -> None:
+        self._state.save(self._feed)
+        self._feed.remember(position=position)
+        self._feed.settle()
+
+    def _pending(self) -> list[Table]:
+        pending = [table for table in self._tables if self._state.phase(table) != "done"]
+        if self._settings.snapshot_mode != "no_data" or not pending:
+            return pending
+        stale = [
+            table for table in pending if self._state.phase(table) == "stale"
+        ]  # their keys must still go
+        self._state.tables |= {
+            str(table): TableState(table.oid, table.schema, table.key, "done")
+            for table in pending
+            if table not in stale
+        }
+        self._save(self._feed.stored["position"])
+        return stale
+
+    def _export_and_catch_up(self, exporter: Connection) -> Export:
+        """Changes up to the new snapshot go first: they remove what an interrupted one wrote and is gone."""
+        slots.require_spare(self._catalog)
+        export = slots.create(exporter, f"openrdi_snapshot_{secrets.token_hex(8)}", temporary=True)
+        self._stream().catch_up(export.lsn)
+        self._feed.settle()
+        return export
+
+    def _snapshot(self, tables: list[Table], export: Export) -> None:
+        Snapshot(self._settings, self._types, self._state, self._feed).take(tables, export)
+
+    def _snapshot_only(self) -> None:
+        # With no log to follow, nothing tells which rows of an interrupted snapshot are gone.
+        self._state.follow([table for table in self._tables if self._state.phase(table) == "done"])
+        with self._settings.connect() as exporter, exporter.transaction():
+            (name,) = exporter.execute("SELECT pg_export_snapshot()").fetchall()[0]
+            self._snapshot(self._pending(), Export(0, name))
+        self._catalog.close()
+        self._feed.status.caught_up = True
+        threading.Event().wait()
+
+    def _stream(self) -> Stream:
+        return Stream(
+            self._settings, self._types, self._tables, self._state, self._feed, TableChecks(self._pipeline)
+        )
+
+    def _measure_lag(self) -> None:
+        slot = slots.find(self._catalog, self._settings.slot)
+        self._feed.status.slot_lag_bytes = slot.lag_bytes if slot else None
+
+    def _spare_source(self) -> None:
+        """A server that shuts down waits for our stream. It ends this connection first, so we notice here."""
+        self._measure_lag()
+        if time.monotonic() >= self._spared_at + CATALOG_SECONDS:
+            self._spared_at = time.monotonic()
+            if fingerprint(self._catalog) != self._fingerprint:
+                withdraw_harmful(self._catalog, self._settings)
+
+    def _watch_catalog(self) -> None:
+        if time.monotonic() < self._looked_at + CATALOG_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        self._measure_lag()
+        if (seen := fingerprint(self._catalog)) != self._fingerprint:
+            self._fingerprint = seen
+            if self._note_unpublished() or self._survey() != self._tables:
+                raise TablesChanged
+
+
+def refusal(findings: list[Finding]) -> ConfigurationError:
+    if len(findings) == 1:
+        return ConfigurationError(findings[0].message, findings[0].remedy)
+    return ConfigurationError("\n".join(f"{each.message}; {each.remedy}" for each in findings))
