@@ -17,6 +17,7 @@ from rdi.pipeline.load import validate
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.names import DEFAULT_PIPELINE
 from rdi.service.api.context import TheService, view_if_any
+from rdi.service.api.errors import job_failure
 from rdi.service.validation import impatient_stages
 from rdi.store.keys import Keys
 from rdi.store.stages import Deployment, Stages
@@ -48,10 +49,12 @@ def dry_run_job(body: Trial, service: TheService, pipeline: str | None = None) -
         alone = Pipeline(config=config, jobs=[_job(body.job, config)])
         previews = asyncio.run(_preview(Deployment("", Keys(""), service.database, alone), body))
     except ConfigurationError as error:
-        return _failure(422, str(error))
+        return job_failure(422, str(error))
     for index, each in enumerate(previews):
         if each.fault:
-            return _failure(200, f"input_data[{index}] is rejected at {each.fault.step}: {each.fault.reason}")
+            return job_failure(
+                200, f"input_data[{index}] is rejected at {each.fault.step}: {each.fault.reason}"
+            )
     return Outcome(
         transformation=[each.row for each in previews if each.row is not None],
         output=[
@@ -60,10 +63,6 @@ def dry_run_job(body: Trial, service: TheService, pipeline: str | None = None) -
             for write in each.writes
         ],
     )
-
-
-def _failure(status: int, error: str) -> JSONResponse:
-    return JSONResponse({"status": "error", "error": error}, status)
 
 
 def _job(written: dict[str, Any], config: Config) -> Job:

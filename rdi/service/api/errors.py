@@ -35,7 +35,12 @@ def install(app: FastAPI) -> None:
         app.add_exception_handler(kind, _reply)
 
 
-def _reply(_: Request, error: Exception) -> JSONResponse:
+def job_failure(status: int, error: str) -> JSONResponse:
+    """The job dry run belongs to v1, which has errors of its own shape."""
+    return JSONResponse({"status": "error", "error": error}, status)
+
+
+def _reply(request: Request, error: Exception) -> JSONResponse:
     match error:
         case InvalidPipeline():
             return _invalid("pipeline", [_of_problem(each) for each in error.problems])
@@ -43,12 +48,13 @@ def _reply(_: Request, error: Exception) -> JSONResponse:
             return _invalid("pipeline", error.errors)
         case RequestValidationError():
             messages = (f"{dotted(each['loc'])}: {each['msg']}" for each in error.errors())
+            if request.url.path.endswith("/jobs/dry-run"):
+                return job_failure(422, "; ".join(messages))
             errors = [Error(code="request_validation_error", message=each) for each in messages]
             return _invalid("request", errors)
         case RdiError():
             status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
-            code = "validation_error" if status == 422 else "operation_error"
-            cause = Error(code=code, message=error.message, remediation=error.remedy)
+            cause = Error(code="validation_error", message=error.message, remediation=error.remedy)
             return refusal(status, str(error), [cause] if status == 422 else [])
         case HTTPException():
             return refusal(error.status_code, error.detail, headers=error.headers)
