@@ -7,7 +7,7 @@ import subprocess
 
 from rich.console import Console
 
-from scripts.bench import collection, latency, memory, throughput
+from scripts.bench import collection, idle, latency, memory, throughput
 from scripts.bench.scenarios import BATCH_SIZE, SCENARIOS
 from tests.support.postgres import program
 
@@ -16,6 +16,7 @@ SUITES = {
     "memory": memory.run,
     "collector": collection.run,
     "latency": latency.run,
+    "idle": idle.run,
 }
 
 
@@ -39,7 +40,8 @@ def parse_options():
     add("--opcode", choices=["c", "r"], default="c", help="c for inserts, r for snapshot rows")
     add("--rows", type=size, default=200_000, help="rows in the collector's snapshot, and in its stream")
     add("--rate", type=at_least(2 * latency.PROBES_A_SECOND), default=1000, help="latency's changes a second")
-    add("--seconds", type=at_least(1), default=30, help="length of the latency run")
+    add("--seconds", type=at_least(1), default=30, help="length of the latency and idle runs")
+    add("--pipelines", type=at_least(1), default=10, help="pipelines in the idle run")
     return parser.parse_args()
 
 
