@@ -1,106 +1,81 @@
-"""The redis-di command line. Commands import what they need when they run, to start quickly."""
+"""The redis-di command line: its global flags, and its commands put together."""
 
-import contextlib
-import os
+import logging
 import sys
 from enum import StrEnum
-from importlib.metadata import version
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
+from typer.core import TyperGroup
 
 from rdi import logs
+from rdi.cli.commands import admin, contexts, dlqs, jobs, lifecycle, overview, secrets, service
+from rdi.cli.connection import Options
+from rdi.cli.output import remark, say
+from rdi.cli.spelling import respell
 from rdi.errors import RdiError
-from rdi.pipeline.names import DEFAULT_PIPELINE, check_pipeline_name
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for subject in (service, lifecycle, overview, secrets, dlqs, jobs, contexts, admin):
+    app.add_typer(subject.app)
 
 
 class LogLevel(StrEnum):
+    TRACE = "trace"
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"
     ERROR = "error"
+    CRITICAL = "critical"
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"redis-di (OpenRDI) {version('openrdi')}")
+        from importlib.metadata import version
+
+        say(f"redis-di (OpenRDI) {version('openrdi')}")
         raise typer.Exit
 
 
 @app.callback()
 def options(
+    context: typer.Context,
+    api_url: Annotated[str | None, typer.Option(help="Default: this machine's service.")] = None,
+    user: Annotated[str | None, typer.Option(help="The RDI database's user.")] = None,
+    password: Annotated[str | None, typer.Option(help="Its password. Prefer RDI_PASSWORD.")] = None,
+    account_key: Annotated[str | None, typer.Option(help="A Redis Cloud account key.")] = None,
+    user_key: Annotated[str | None, typer.Option(help="Its user key. Prefer RDI_USER_KEY.")] = None,
+    cacert: Annotated[str | None, typer.Option(help="The CA certificate that verifies the API.")] = None,
+    insecure: Annotated[bool | None, typer.Option(help="Do not verify the API's certificate.")] = None,
+    context_name: Annotated[str | None, typer.Option("--context", help="Default: the current one.")] = None,
+    state_dir: Annotated[str | None, typer.Option(help="The state folder of a service here.")] = None,
     log_level: Annotated[
-        LogLevel, typer.Option(envvar="RDI_LOG_LEVEL", case_sensitive=False)
+        LogLevel, typer.Option("--log-level", "-l", envvar="RDI_LOG_LEVEL", case_sensitive=False)
     ] = LogLevel.INFO,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="As --log-level debug.")] = False,
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Keeps Redis in step with a database by change data capture."""
-    logs.set_up(logs.Settings(log_level.name))
+    """Keeps Redis in step with a database by change data capture.
 
-
-@app.command()
-def run(
-    pipeline: Annotated[str, typer.Argument(help="The pipeline's name.")] = DEFAULT_PIPELINE,
-    folder: Annotated[Path, typer.Option("--dir", help="The folder with config.yaml and jobs/.")] = Path(),
-    rdi_url: Annotated[
-        str | None, typer.Option(envvar="RDI_REDIS_URL", help="The RDI database. Default: a private one.")
-    ] = None,
-    state_dir: Annotated[
-        Path | None, typer.Option(envvar="RDI_STATE_DIR", help="Where the private database lives.")
-    ] = None,
-    exit_when_drained: Annotated[
-        bool, typer.Option("--exit-when-drained", help="Exit once snapshots are done and streams are empty.")
-    ] = False,
-    reset: Annotated[
-        bool, typer.Option("--reset", help="Forget positions and backlog, and take a new snapshot.")
-    ] = False,
-) -> None:
-    """Run one pipeline in the foreground. ${...} references come from the environment."""
-    from rdi.pipeline.load import load_pipeline
-    from rdi.service import foreground, state
-    from rdi.service.private_redis import private_redis
-    from rdi.store.connect import parse_url
-    from rdi.transform.expressions import check_expression
-
-    check_pipeline_name(pipeline)
-    loaded = load_pipeline(folder, os.environ, check_expression)
-    foreground.check(pipeline, loaded)
-    with contextlib.ExitStack() as cleanup:
-        url = rdi_url or cleanup.enter_context(
-            private_redis(state.StateFolder(state_dir or state.default_path()))
-        )
-        status = foreground.run(pipeline, loaded, parse_url(url), exit_when_drained, reset)
-    raise typer.Exit(status)
-
-
-@app.command()
-def serve(
-    rdi_url: Annotated[
-        str | None, typer.Option(envvar="RDI_REDIS_URL", help="The RDI database. Default: a private one.")
-    ] = None,
-    listen: Annotated[
-        str, typer.Option(envvar="RDI_LISTEN", help="HOST:PORT of the API and metrics.")
-    ] = "127.0.0.1:8080",
-    state_dir: Annotated[
-        Path | None, typer.Option(envvar="RDI_STATE_DIR", help="Where secrets and the private database live.")
-    ] = None,
-    tls_cert: Annotated[
-        Path | None, typer.Option(envvar="RDI_TLS_CERT", help="The API's certificate.")
-    ] = None,
-    tls_key: Annotated[Path | None, typer.Option(envvar="RDI_TLS_KEY", help="Its private key.")] = None,
-) -> None:
-    """Run the service: every deployed pipeline, the API and the metrics."""
-    from rdi.service.serve import serve
-
-    raise typer.Exit(serve(state_dir, rdi_url, listen, tls_cert, tls_key))
+    These options go before or after the command, or in variables: RDI_API_URL, RDI_USER and so on.
+    """
+    level = LogLevel.DEBUG if verbose or log_level is LogLevel.TRACE else log_level
+    logs.set_up(logs.Settings(level.name))
+    logging.getLogger("httpx").setLevel("INFO" if level is LogLevel.DEBUG else "WARNING")
+    logging.getLogger("httpcore").setLevel("WARNING")
+    context.obj = Options(
+        api_url, user, password, account_key, user_key, cacert, insecure, context_name, state_dir
+    )
 
 
 def main() -> None:
+    group = cast(TyperGroup, typer.main.get_command(app))
     try:
-        app()
+        group.main(respell(group, sys.argv[1:]))
     except RdiError as error:
-        typer.echo(f"error: {error}", err=True)
+        remark(f"error: {error}")
         sys.exit(error.exit_status)

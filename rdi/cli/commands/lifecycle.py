@@ -1,0 +1,172 @@
+"""The commands that change a pipeline."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rdi.cli.commands.shared import (
+    DEFAULT_TIMEOUT,
+    Force,
+    Pipeline,
+    Timeout,
+    Wait,
+    confirm,
+    connect,
+    seconds_in,
+)
+from rdi.cli.output import remark, say
+from rdi.errors import ConfigurationError, RdiError
+from rdi.pipeline.names import DEFAULT_PIPELINE
+
+if TYPE_CHECKING:
+    from rdi.cli.client import Client, Json
+
+app = typer.Typer()
+
+Source = Annotated[str | None, typer.Option(help="Act on this source only.")]
+
+
+@app.command("set", hidden=True)
+@app.command()
+def deploy(
+    context: typer.Context,
+    pipeline: Pipeline = DEFAULT_PIPELINE,
+    folder: Annotated[
+        Path | None, typer.Option("--dir", help="The folder with config.yaml and jobs/. Default: this one.")
+    ] = None,
+    empty: Annotated[bool, typer.Option("--empty", help="Deploy an empty configuration.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate, and change nothing.")] = False,
+    validate_tables: Annotated[bool, typer.Option(help="Check against sources and targets.")] = True,
+    validate_cdc: Annotated[
+        bool, typer.Option("--validate-cdc", help="Check that sources are set up for change capture.")
+    ] = False,
+    start: Annotated[bool, typer.Option(help="Run the pipeline, or leave it stopped.")] = True,
+    wait: Wait = True,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Create or update a pipeline. Alias: set."""
+    from rdi.cli.client import ApiError
+    from rdi.cli.refusals import in_files
+    from rdi.pipeline.draft import Draft, read_folder
+
+    if empty and folder:
+        raise ConfigurationError("--empty and --dir exclude each other")
+    draft = Draft({}) if empty else read_folder(folder or Path())
+    document = draft.document
+    client = connect(context)
+    checks = {"dry_run": dry_run, "validate_tables": validate_tables, "validate_cdc": validate_cdc}
+    try:
+        deployed = client.put(pipeline, document, start and not empty, **checks)
+    except ApiError as refusal:
+        raise in_files(refusal, draft) from None
+    if dry_run:
+        say(f"Pipeline {pipeline} is valid; nothing was deployed.")
+    else:
+        say(f"Pipeline {pipeline} is deployed.")
+        _settle(client, deployed, wait, timeout)
+
+
+@app.command()
+def start(
+    context: typer.Context,
+    pipeline: Pipeline = DEFAULT_PIPELINE,
+    source: Source = None,
+    wait: Wait = True,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Start a pipeline, or one of its sources."""
+    from rdi.cli.client import is_empty
+
+    client = connect(context)
+    if is_empty(client.pipeline(pipeline)):
+        raise RdiError(f"the pipeline {pipeline} is empty", "deploy a configuration")
+    changed = client.start(pipeline) if source is None else _switch(client, pipeline, source, True)
+    _settle(client, changed, wait, timeout)
+
+
+@app.command()
+def stop(
+    context: typer.Context,
+    pipeline: Pipeline = DEFAULT_PIPELINE,
+    source: Source = None,
+    wait: Wait = True,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Stop a pipeline, or one of its sources."""
+    client = connect(context)
+    changed = client.stop(pipeline) if source is None else _switch(client, pipeline, source, False)
+    _settle(client, changed, wait, timeout)
+
+
+@app.command()
+def reset(
+    context: typer.Context,
+    pipeline: Pipeline = DEFAULT_PIPELINE,
+    source: Source = None,
+    wait: Wait = True,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Forget positions and backlog, and snapshot again. The target is not flushed."""
+    client = connect(context)
+    if source is not None:
+        _require_source(client, pipeline, source)
+    changed = client.reset(pipeline, source)
+    say(f"{'Pipeline' if source is None else f'Source {source} of pipeline'} {pipeline} is being reset.")
+    _settle(client, changed, wait, timeout)
+
+
+@app.command()
+def delete(
+    context: typer.Context,
+    pipeline: Pipeline = DEFAULT_PIPELINE,
+    force: Force = False,
+    wait: Wait = True,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Delete a pipeline. Its secrets and the target's data stay."""
+    client = connect(context)
+    client.status(pipeline)  # no question about a pipeline that is not there
+    confirm(f"Delete the pipeline {pipeline}?", force)
+    client.delete(pipeline)
+    if wait:
+        client.wait_until_deleted(pipeline, seconds_in(timeout))
+    say(f"Pipeline {pipeline} is {'deleted' if wait else 'being deleted'}.")
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    pipeline: Pipeline = DEFAULT_PIPELINE,
+    folder: Annotated[Path, typer.Option("--dir", help="Where to write config.yaml and jobs/.")] = Path(),
+) -> None:
+    """Write a pipeline as a folder that deploys again."""
+    from rdi.cli.folder import write_folder
+
+    write_folder(folder, connect(context).pipeline(pipeline)["config"])
+    say(f"Pipeline {pipeline} is exported to {folder}.")
+
+
+def _switch(client: "Client", pipeline: str, source: str, active: bool) -> "Json":
+    _require_source(client, pipeline, source)
+    # Unchecked, or a source whose database is down could not be stopped.
+    changed = client.patch(pipeline, {"sources": {source: {"active": active}}}, validate_tables=False)
+    say(f"Source {source} is {'active' if active else 'inactive'}.")
+    if active and not changed["active"]:
+        remark(f"It runs once the pipeline does: redis-di start {pipeline}")
+    return changed
+
+
+def _require_source(client: "Client", pipeline: str, source: str) -> None:
+    sources = client.pipeline(pipeline)["config"].get("sources") or {}
+    if source not in sources:
+        raise RdiError(f"the pipeline {pipeline} has no source {source}", f"it has: {', '.join(sources)}")
+
+
+def _settle(client: "Client", pipeline: "Json", wait: bool, timeout: str) -> None:
+    from rdi.cli.client import resting_status
+
+    wanted = resting_status(pipeline)
+    if wait:
+        client.wait_for(pipeline["name"], wanted, seconds_in(timeout))
+    say(f"Pipeline {pipeline['name']} {'is' if wait else 'is to be'} {wanted}.")

@@ -1,0 +1,147 @@
+"""The commands that show the service, its pipelines and their metrics."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rdi.cli.commands.jobs import JOB_HEADINGS, job_row, named_jobs
+from rdi.cli.commands.shared import Output, Pipeline, PipelineFlag, connect
+from rdi.cli.output import Format, say, show, show_fields, show_section
+from rdi.pipeline.names import DEFAULT_PIPELINE
+
+if TYPE_CHECKING:
+    from rdi.cli.client import Json
+
+app = typer.Typer()
+
+_PIPELINE_HEADINGS = ("Name", "Active", "Status", "Current")
+_COUNTS = ("total", "pending", "inserted", "updated", "deleted", "filtered", "rejected", "deduplicated")
+
+
+@app.command()
+def info(context: typer.Context) -> None:
+    """Show the service's version and role."""
+    about = connect(context).info()
+    show_fields({"Version": about["version"], "Leader Election Mode": about.get("leader_election_mode")})
+
+
+@app.command("list")
+def list_pipelines(context: typer.Context, output: Output = Format.TABLE) -> None:
+    """List the pipelines."""
+    pipelines = connect(context).pipelines()
+    show(pipelines, output, _PIPELINE_HEADINGS, map(_pipeline_row, pipelines))
+
+
+@app.command()
+def get(context: typer.Context, pipeline: Pipeline = DEFAULT_PIPELINE, output: Output = Format.TABLE) -> None:
+    """Show a pipeline in one line."""
+    found = connect(context).pipeline(pipeline)
+    show(found, output, _PIPELINE_HEADINGS, [_pipeline_row(found)])
+
+
+@app.command("status", hidden=True)
+@app.command()
+def describe(context: typer.Context, pipeline: Pipeline = DEFAULT_PIPELINE) -> None:
+    """Show a pipeline in full. Alias: status."""
+    from rdi.cli.client import ApiError, errors_of
+
+    client = connect(context)
+    found = client.pipeline(pipeline)
+    errors = errors_of(found)
+    try:
+        metrics = [collection["metrics"] for collection in client.metric_collections(pipeline)]
+    except ApiError as error:  # the rest is most needed when something is down
+        metrics = [{"error": str(error)}]
+    errors += dict.fromkeys(f"metrics are missing: {each['error']}" for each in metrics if each.get("error"))
+
+    show_fields(dict(zip(_PIPELINE_HEADINGS, _pipeline_row(found), strict=True)))
+    _show_databases(found["config"], metrics)
+    show_section("Jobs", JOB_HEADINGS, (job_row(*each) for each in named_jobs(found)))
+    show_section(
+        "Components",
+        ("Name", "Type", "Version", "Status"),
+        ([c["name"], c["type"], c["version"], c.get("status")] for c in found.get("components") or []),
+    )
+    _show_progress(metrics)
+    if errors:
+        say("\nErrors:\n  " + "\n".join(errors).replace("\n", "\n  "))
+
+
+@app.command()
+def list_metric_collections(
+    context: typer.Context, pipeline: PipelineFlag = DEFAULT_PIPELINE, output: Output = Format.TABLE
+) -> None:
+    """List a pipeline's metric collections."""
+    collections = connect(context).metric_collections(pipeline)
+    show(collections, output, ("Name", "Component"), ([c["name"], c["component"]] for c in collections))
+
+
+@app.command()
+def get_metric_collection(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="The collection's name.")],
+    pipeline: PipelineFlag = DEFAULT_PIPELINE,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show one collection's metrics."""
+    collection = connect(context).metric_collection(pipeline, name)
+    show(collection, output, ("Metric", "Value"), _flattened(collection["metrics"]))
+
+
+def _pipeline_row(pipeline: "Json") -> list[object]:
+    return [pipeline["name"], pipeline["active"], pipeline.get("status"), pipeline.get("current", False)]
+
+
+def _show_databases(config: "Json", metrics: list["Json"]) -> None:
+    collectors = {each["source"]: each for each in metrics if "source" in each}
+    sources = [
+        [name, source.get("type", "cdc"), *_database(source), seen.get("sync_mode"), seen.get("connected")]
+        for name, source in (config.get("sources") or {}).items()
+        for seen in [collectors.get(name, {})]
+    ]
+    show_section("Sources", ("Name", "Type", "Db Type", "Connection", "Sync Mode", "Connected"), sources)
+    links = _merged(metrics, "connections")
+    targets = [
+        [name, *_database(target), links.get(name, {}).get("connected")]
+        for name, target in (config.get("targets") or {}).items()
+    ]
+    show_section("Targets", ("Name", "Db Type", "Connection", "Connected"), targets)
+
+
+def _database(entry: "Json") -> list[object]:
+    connection = entry.get("connection") or {}
+    address = ":".join(str(connection[part]) for part in ("host", "port") if part in connection)
+    return [connection.get("type"), address]
+
+
+def _show_progress(metrics: list["Json"]) -> None:
+    snapshots = [
+        [collector.get("source"), table, progress.get("rows"), progress.get("expected")]
+        for collector in metrics
+        if collector.get("snapshot_status") == "running"
+        for table, progress in (collector.get("snapshot") or {}).items()
+    ]
+    show_section("Snapshot", ("Source", "Table", "Rows", "Expected"), snapshots)
+    streams = [
+        [name, *map(counts.get, _COUNTS), counts.get("last_arrival")]
+        for name, counts in sorted(_merged(metrics, "streams").items())
+    ]
+    show_section("Statistics", ("Name", *map(str.title, _COUNTS), "Last Arrival"), streams)
+    performance = [
+        [name.replace("_", " ").title(), round(value, 2) if isinstance(value, float) else value]
+        for name, value in _merged(metrics, "performance").items()
+    ]
+    show_section("Performance", ("Name", "Value"), performance)
+
+
+def _merged(metrics: list["Json"], section: str) -> "Json":
+    return {name: value for each in metrics for name, value in (each.get(section) or {}).items()}
+
+
+def _flattened(metrics: "Json", prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in metrics.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

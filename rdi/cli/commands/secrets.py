@@ -1,0 +1,166 @@
+"""The commands for a pipeline's secrets. Values go in, and never come back."""
+
+import base64
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rdi.cli.commands.shared import (
+    DEFAULT_TIMEOUT,
+    Force,
+    Output,
+    PipelineFlag,
+    Timeout,
+    Wait,
+    ask,
+    confirm,
+    connect,
+    seconds_in,
+)
+from rdi.cli.output import Format, say, show, show_fields
+from rdi.errors import ConfigurationError
+from rdi.pipeline.names import DEFAULT_PIPELINE
+
+if TYPE_CHECKING:
+    from rdi.cli.client import Client, Json
+
+app = typer.Typer()
+
+_HEADINGS = ("Key", "Type", "Set")
+_MAX_BYTES = 1024 * 1024
+
+Key = Annotated[str, typer.Argument(help="Such as PASSWORD, with --db, or TARGET_DB_PASSWORD.")]
+Database = Annotated[str | None, typer.Option(help="A source's name, or target.")]
+
+
+class SecretType(StrEnum):
+    SIMPLE = "simple"
+    FILE = "file"
+    BINARY_FILE = "binary_file"
+
+
+@app.command()
+def set_secret(
+    context: typer.Context,
+    key: Key,
+    value: Annotated[str | None, typer.Argument(help="Default: a prompt, or standard input.")] = None,
+    db: Database = None,
+    file: Annotated[Path | None, typer.Option(help="Take the value from this file.")] = None,
+    literal: Annotated[str | None, typer.Option(help="The value.")] = None,
+    kind: Annotated[
+        SecretType | None, typer.Option("--type", help="Default: file with --file, else simple.")
+    ] = None,
+    pipeline: PipelineFlag = DEFAULT_PIPELINE,
+    wait: Wait = True,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Create or change a secret."""
+    if sum(each is not None for each in (value, file, literal)) > 1:
+        raise ConfigurationError("give the value once: as an argument, --file or --literal")
+    client = connect(context)
+    content = _read(key, value if literal is None else literal, file)
+    text, kind = _encode(content, kind, is_file=file is not None)
+    client.set_secret(pipeline, key, text, kind.value, db)
+    say(f"Secret {key} is set.")
+    if wait:
+        _wait_for_restart(client, pipeline, timeout)
+
+
+@app.command()
+def list_secrets(
+    context: typer.Context,
+    db: Database = None,
+    pipeline: PipelineFlag = DEFAULT_PIPELINE,
+    output: Output = Format.TABLE,
+) -> None:
+    """List a pipeline's secrets, without values."""
+    secrets = connect(context).secrets(pipeline, db)
+    show(secrets, output, _HEADINGS, map(_row, secrets))
+
+
+@app.command()
+def get_secret(
+    context: typer.Context,
+    key: Key,
+    db: Database = None,
+    pipeline: PipelineFlag = DEFAULT_PIPELINE,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show a secret in one line, without its value."""
+    secret = connect(context).secret(pipeline, key, db)
+    show(secret, output, _HEADINGS, [_row(secret)])
+
+
+@app.command()
+def describe_secret(
+    context: typer.Context, key: Key, db: Database = None, pipeline: PipelineFlag = DEFAULT_PIPELINE
+) -> None:
+    """Show a secret, without its value."""
+    show_fields(dict(zip(_HEADINGS, _row(connect(context).secret(pipeline, key, db)), strict=True)))
+
+
+@app.command()
+def delete_secret(
+    context: typer.Context,
+    key: Key,
+    db: Database = None,
+    pipeline: PipelineFlag = DEFAULT_PIPELINE,
+    force: Force = False,
+    wait: Wait = True,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+) -> None:
+    """Delete a secret."""
+    client = connect(context)
+    client.secret(pipeline, key, db)  # no question about a secret that is not there
+    confirm(f"Delete the secret {key} of the pipeline {pipeline}?", force)
+    client.delete_secret(pipeline, key, db)
+    say(f"Secret {key} is deleted.")
+    if wait:
+        _wait_for_restart(client, pipeline, timeout)
+
+
+def _row(secret: "Json") -> list[object]:
+    return [secret["key"], secret["type"], True]
+
+
+def _read(key: str, value: str | None, file: Path | None) -> bytes:
+    if value is not None:
+        return value.encode(errors="surrogateescape")
+    if file:
+        try:
+            with file.open("rb") as opened:
+                content = opened.read(_MAX_BYTES + 1)
+        except OSError as error:
+            raise ConfigurationError(f"cannot read {file}: {error.strerror}") from None
+    else:
+        content = ask(key).encode() if sys.stdin.isatty() else sys.stdin.buffer.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise ConfigurationError(f"the value of {key} is larger than the limit of 1 MiB")
+    if not content.strip():
+        raise ConfigurationError(f"the value of {key} is empty", "if that is meant, pass --literal ''")
+    return content if file else content.removesuffix(b"\n").removesuffix(b"\r")
+
+
+def _encode(content: bytes, kind: SecretType | None, is_file: bool) -> tuple[str, SecretType]:
+    if kind is not SecretType.BINARY_FILE:
+        try:
+            return content.decode(), kind or (SecretType.FILE if is_file else SecretType.SIMPLE)
+        except UnicodeDecodeError:
+            if kind or not is_file:
+                raise ConfigurationError("the value is not UTF-8 text", "pass --type binary_file") from None
+    return base64.b64encode(content).decode(), SecretType.BINARY_FILE
+
+
+def _wait_for_restart(client: "Client", name: str, timeout: str) -> None:
+    from rdi.cli.client import NotFound, resting_status
+
+    try:
+        pipeline = client.pipeline(name)
+    except NotFound:  # secrets may come before their pipeline, and outlast it
+        return
+    # Each service has secrets of its own, so a standby is given them too.
+    if pipeline.get("status") != "standby" and resting_status(pipeline) == "started":
+        client.wait_for(name, "started", seconds_in(timeout))

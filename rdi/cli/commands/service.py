@@ -1,0 +1,76 @@
+"""The commands that run pipelines, rather than talk to a service."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rdi.cli.commands.shared import Pipeline
+from rdi.pipeline.names import DEFAULT_PIPELINE, check_pipeline_name
+
+app = typer.Typer()
+
+RdiUrl = Annotated[
+    str | None, typer.Option(envvar="RDI_REDIS_URL", help="The RDI database. Default: a private one.")
+]
+StateDir = Annotated[
+    Path | None, typer.Option(envvar="RDI_STATE_DIR", help="Where secrets and the private database live.")
+]
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    pipeline: Pipeline = DEFAULT_PIPELINE,
+    folder: Annotated[Path, typer.Option("--dir", help="The folder with config.yaml and jobs/.")] = Path(),
+    rdi_url: RdiUrl = None,
+    state_dir: StateDir = None,
+    exit_when_drained: Annotated[
+        bool, typer.Option("--exit-when-drained", help="Exit once snapshots are done and streams are empty.")
+    ] = False,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Forget positions and backlog, and take a new snapshot.")
+    ] = False,
+) -> None:
+    """Run one pipeline in the foreground. ${...} references come from the environment."""
+    from rdi.pipeline.load import load_pipeline
+    from rdi.service import foreground, state
+    from rdi.service.private_redis import private_redis
+    from rdi.store.connect import parse_url
+    from rdi.transform.expressions import check_expression
+
+    check_pipeline_name(pipeline)
+    loaded = load_pipeline(folder, os.environ, check_expression)
+    foreground.check(pipeline, loaded)
+    with contextlib.ExitStack() as cleanup:
+        url = rdi_url or cleanup.enter_context(
+            private_redis(state.StateFolder(_state_dir(context, state_dir) or state.default_path()))
+        )
+        status = foreground.run(pipeline, loaded, parse_url(url), exit_when_drained, reset)
+    raise typer.Exit(status)
+
+
+@app.command()
+def serve(
+    context: typer.Context,
+    rdi_url: RdiUrl = None,
+    listen: Annotated[
+        str, typer.Option(envvar="RDI_LISTEN", help="HOST:PORT of the API and metrics.")
+    ] = "127.0.0.1:8080",
+    state_dir: StateDir = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(envvar="RDI_TLS_CERT", help="The API's certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(envvar="RDI_TLS_KEY", help="Its private key.")] = None,
+) -> None:
+    """Run the service: pipelines, API and metrics."""
+    from rdi.service.serve import serve
+
+    raise typer.Exit(serve(_state_dir(context, state_dir), rdi_url, listen, tls_cert, tls_key))
+
+
+def _state_dir(context: typer.Context, own: Path | None) -> Path | None:
+    """The flag is also a global one, and may come before the command."""
+    return Path(context.obj.state_dir) if context.obj.state_dir else own

@@ -1,0 +1,37 @@
+"""The API names a problem by its place in the document; users know it by file and line."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rdi.cli.client import ApiError, Json
+from rdi.errors import RdiError
+from rdi.pipeline.draft import Draft
+from rdi.pipeline.problems import InvalidPipeline, Place, Problem, dotted
+
+
+def in_files(refusal: ApiError, draft: Draft) -> RdiError:
+    """The refusal as it is, unless each of its errors names a place."""
+    paths = [(error.get("details") or {}).get("path") for error in refusal.errors]
+    if not (paths and all(isinstance(path, str) for path in paths)):
+        return refusal
+    # Keys may hold dots and brackets, so a path is looked up, not parsed.
+    places = {dotted(place) or "config": place for place in _places(draft.content)}
+    return InvalidPipeline(_problem(error, draft, places) for error in refusal.errors)
+
+
+def _problem(error: Json, draft: Draft, places: dict[str, Place]) -> Problem:
+    def with_file_names(text: str) -> str:
+        return re.sub(r"\bjobs\[(\d+)\]", lambda found: draft.job_file(int(found[1])), text)
+
+    path = error["details"]["path"]
+    message = with_file_names(error["message"].removeprefix(f"{path}: "))
+    fix = with_file_names(error.get("remediation") or "")
+    return draft.problem(places[path], message, fix) if path in places else Problem(path, None, message, fix)
+
+
+def _places(value: Any, place: Place = ()) -> Iterator[Place]:
+    yield place
+    if isinstance(value, dict | list):
+        for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _places(child, (*place, step))

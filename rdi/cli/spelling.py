@@ -1,0 +1,49 @@
+"""RDI's command lines as typer reads them: global flags anywhere, `--flag=false`, `help COMMAND`."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from typer.core import TyperGroup, TyperOption
+
+from rdi.cli.connection import parse_boolean
+
+
+def respell(group: TyperGroup, arguments: list[str]) -> list[str]:
+    global_options = _options_of(group)
+    own_options: dict[str, TyperOption] = {}
+    ahead: list[str] = []
+    command: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        name = word.partition("=")[0]
+        if word == "--":
+            command += [word, *words]
+        elif name in own_options:
+            command += _spell(own_options[name], word, words_left=words)
+        elif name in global_options:
+            spelt = _spell(global_options[name], word, words_left=words)
+            if spelt == [name] and not global_options[name].is_flag:
+                return spelt  # its value is missing, and the command must not be taken for it
+            ahead += spelt
+        else:
+            if not command and word in group.commands:
+                own_options = _options_of(group.commands[word])
+            command.append(word)
+    if command[:1] == ["help"]:
+        command = [*command[1:2], "--help"]
+    return ahead + command
+
+
+def _options_of(command: Any) -> dict[str, TyperOption]:
+    options = (each for each in command.params if isinstance(each, TyperOption))
+    return {name: option for option in options for name in (*option.opts, *option.secondary_opts)}
+
+
+def _spell(option: TyperOption, word: str, words_left: Iterator[str]) -> list[str]:
+    name, has_value, value = word.partition("=")
+    if not option.is_flag:
+        return [name, value] if has_value else [name, *islice(words_left, 1)]
+    if not has_value or parse_boolean(name, value):
+        return [name]
+    return (option.secondary_opts if name in option.opts else option.opts)[:1]
