@@ -24,6 +24,8 @@ class Leadership:
         """Gives True when a new term begins, as what is stored may have changed since the last."""
         if self.is_held and self._run(scripts.RENEW):
             return False
+        if self.is_held:  # an emptied database takes its id from the token
+            self.token, self.is_held = secrets.token_hex(8), False
         reply = self._run(scripts.ACQUIRE, FORMAT_VERSION)
         if isinstance(reply, str):
             raise newer_format(reply)

@@ -31,6 +31,8 @@ from rdi.transform.expressions import check_expression
 
 log = logging.getLogger(__name__)
 
+_LEASE_SILENCE_SECONDS = 3  # the main loop waits for it, and the status with it
+
 
 class Service:
     def __init__(self, state: StateFolder, database: RedisConnection) -> None:
@@ -38,7 +40,7 @@ class Service:
         self.database = database
         self.client = connect.client(database)
         self.secrets = SecretStore(state)
-        self._leadership = Leadership(self.client)
+        self._leadership = Leadership(connect.client(database, _LEASE_SILENCE_SECONDS))
         self.instance_id = self._leadership.token[:8]
         self.is_leader = False
         self._lock = threading.RLock()
@@ -70,6 +72,7 @@ class Service:
     def put(self, name: str, document: Document, active: bool, must_be_new: bool = False) -> bool:
         check_pipeline_name(name)
         self.resolve(name, document)
+        self.secrets.settle(name, source_names(document))
         with self._lock:
             if name not in self._controllers:
                 self._store(name, Record(document, active))

@@ -102,13 +102,13 @@ class _Connection(redis.Connection):
         return self._context.wrap_socket(plain, server_hostname=self.host) if self._context else plain
 
 
-def client(server: RedisConnection) -> Any:
+def client(server: RedisConnection, silence: float = SILENCE_SECONDS) -> Any:
     """An ordinary blocking redis-py client that speaks text, for all but the data path."""
     pool = redis.ConnectionPool(
         connection_class=_Connection,
         context=tls_context(server),
         decode_responses=True,
-        socket_timeout=SILENCE_SECONDS,
+        socket_timeout=silence,
         **login(server),
     )
     return redis.Redis.from_pool(pool)

@@ -64,7 +64,8 @@ def test_one_pipelines_failure_reset_and_deletion_touch_no_other(service, pipeli
 
     service.api.post(f"{PIPELINES}/orders/stop").raise_for_status()
     service.wait_for_status("orders", "stopped")
-    drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active AND database = %s"
+    drop = """SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
+              WHERE NOT active AND database = %s"""
     service.process.wait_until(lambda: postgres.sql(drop, [postgres.name]), "the slot to be free")
     service.api.post(f"{PIPELINES}/orders/start").raise_for_status()
     (error,) = service.wait_for_status("orders", "error")["errors"]
