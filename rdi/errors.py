@@ -16,3 +16,8 @@ class ConfigurationError(RdiError):
     """The user has to change a file, a flag or a server setting; trying again will not help."""
 
     exit_status = 2
+
+
+def first_error(group: "BaseExceptionGroup[RdiError]") -> RdiError:
+    first = group.exceptions[0]
+    return first_error(first) if isinstance(first, BaseExceptionGroup) else first

@@ -14,7 +14,7 @@ import anyio
 import msgspec
 
 from rdi import logs
-from rdi.errors import RdiError
+from rdi.errors import RdiError, first_error
 from rdi.report import Report, Trouble
 
 log = logging.getLogger(__name__)
@@ -49,9 +49,7 @@ def child_main(make_work: Callable[[Any], Work]) -> None:
     try:
         anyio.run(_work_until_signalled, make_work, order, backend_options={"use_uvloop": True})
     except* RdiError as group:
-        error: Any = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(group)
         log.error("%s", error)
         _send(msgspec.json.encode(Report(failure=Trouble(error.message, error.remedy))))
         status = error.exit_status

@@ -13,7 +13,8 @@ from rdi.store.link import Link
 READER = "reader"
 _LIFE_MS = 10_000
 # The first write lets the next through when the database is full.
-_OPEN = "redis.call('HDEL', KEYS[1], '') redis.call('HSET', KEYS[1], '', '') redis.call('PEXPIRE', KEYS[1], ARGV[1])"
+_OPEN = """redis.call('HDEL', KEYS[1], '') redis.call('HSET', KEYS[1], '', '')
+    redis.call('PEXPIRE', KEYS[1], ARGV[1])"""
 _POST = """if redis.call('EXISTS', KEYS[1]) == 0 then return 0 end
     redis.call('HDEL', KEYS[1], ARGV[1]) redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) return 1"""
 

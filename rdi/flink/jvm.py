@@ -48,7 +48,7 @@ appender.file.strategy.max = 1
 
 
 class Workplace:
-    """A private folder with the configuration, logs and scratch files of this machine's share of a cluster."""
+    """A private folder with the configuration, logs and scratch files of a cluster's JVMs here."""
 
     def __init__(self, folder: Path, membership: Membership, host: str, own: Options) -> None:
         self.folder = folder
@@ -97,8 +97,9 @@ class Workplace:
         memory_flags, memory_options = await self._memory(role)
         users = (self._options.get(f"env.java.opts.{each}", "") for each in ("all", role))
         jars = [*sorted(self._home.glob("lib/*.jar")), *self._home.glob("opt/flink-python-*.jar")]
+        flags = shlex.split(" ".join([self._java_options, *users]))
         argv = [
-            installation.java(), *memory_flags, *_QUICK_START, *shlex.split(" ".join([self._java_options, *users])),
+            installation.java(), *memory_flags, *_QUICK_START, *flags,
             f"-Djava.io.tmpdir={self.folder / 'tmp'}", f"-Dlog.file={self.log_file(name)}",
             f"-Dlog4j.configurationFile={self.folder / 'log4j.properties'}", "-cp", _class_path(jars),
             entry_point, "--configDir", str(self.folder), *memory_options, *arguments,

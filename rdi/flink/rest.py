@@ -7,7 +7,6 @@ import httpx
 
 from rdi.flink.jvm import root_cause
 
-
 logging.getLogger("httpx").setLevel(logging.WARNING)  # it would log each request
 
 

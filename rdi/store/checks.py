@@ -1,7 +1,6 @@
 """What a processor makes sure of before it takes a pipeline over."""
 
 import contextlib
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -23,7 +22,7 @@ async def check_targets(stages: Stages) -> set[str]:
     """Gives the names of the JSON targets that have no JSON.MERGE."""
     pipeline = stages.deployment.pipeline
     without_merge = set()
-    for name in set(_json_connections(pipeline)):
+    for name in {output.connection for output in _json_outputs(pipeline)}:
         link = stages.lookup_links[name]
         if not await stages.retry(link, partial(_knows, link, "JSON.SET")):
             raise ConfigurationError(
@@ -32,6 +31,11 @@ async def check_targets(stages: Stages) -> set[str]:
             )
         if not await stages.retry(link, partial(_knows, link, "JSON.MERGE")):
             without_merge.add(name)
+            if stages.settings.type == "flink" and name in _merging_connections(pipeline):
+                raise ConfigurationError(
+                    f"{link.name} has no JSON.MERGE, which the Flink processor needs for merge and nest",
+                    "upgrade to RedisJSON 2.6 or newer, or use the classic processor",
+                )
     for job in pipeline.jobs:
         for block in job.transform:
             if isinstance(block, jobs.Lookup):
@@ -40,12 +44,20 @@ async def check_targets(stages: Stages) -> set[str]:
     return without_merge
 
 
-def _json_connections(pipeline: Pipeline) -> Iterator[str]:
+def _json_outputs(pipeline: Pipeline) -> list[jobs.Write]:
     default = pipeline.config.processors.effective().target_data_type
     outputs = [output for job in pipeline.jobs for output in job.output]
     if "target" in pipeline.config.targets and not any(job.source.is_default for job in pipeline.jobs):
         outputs.append(jobs.Write())
-    return (output.connection for output in outputs if output.nest or (output.data_type or default) == "json")
+    return [output for output in outputs if output.nest or (output.data_type or default) == "json"]
+
+
+def _merging_connections(pipeline: Pipeline) -> set[str]:
+    default = pipeline.config.processors.effective().json_update_strategy
+    outputs = _json_outputs(pipeline)
+    return {
+        output.connection for output in outputs if output.nest or (output.on_update or default) == "merge"
+    }
 
 
 async def _knows(link: Link, command: str) -> bool:

@@ -1,0 +1,100 @@
+"""The commands that run pipelines, rather than talk to a service."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rdi.cli.commands.shared import Pipeline
+from rdi.errors import RdiError, first_error
+from rdi.pipeline.names import DEFAULT_PIPELINE, check_pipeline_name
+
+app = typer.Typer()
+
+RdiUrl = Annotated[
+    str | None, typer.Option(envvar="RDI_REDIS_URL", help="The RDI database. Default: a private one.")
+]
+StateDir = Annotated[
+    Path | None, typer.Option(envvar="RDI_STATE_DIR", help="Where secrets and the private database live.")
+]
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    pipeline: Pipeline = DEFAULT_PIPELINE,
+    folder: Annotated[Path, typer.Option("--dir", help="The folder with config.yaml and jobs/.")] = Path(),
+    rdi_url: RdiUrl = None,
+    state_dir: StateDir = None,
+    exit_when_drained: Annotated[
+        bool, typer.Option("--exit-when-drained", help="Exit once snapshots are done and streams are empty.")
+    ] = False,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Forget positions and backlog, and take a new snapshot.")
+    ] = False,
+) -> None:
+    """Run one pipeline in the foreground. ${...} references come from the environment."""
+    from rdi import state
+    from rdi.pipeline.load import load_pipeline
+    from rdi.service import foreground
+    from rdi.service.private_redis import private_redis
+    from rdi.store.connect import parse_url
+    from rdi.transform.expressions import check_expression
+
+    check_pipeline_name(pipeline)
+    loaded = load_pipeline(folder, os.environ, check_expression)
+    foreground.check(pipeline, loaded)
+    with contextlib.ExitStack() as cleanup:
+        state_dir = _state_dir(context, state_dir) or state.default_path()
+        url = rdi_url or cleanup.enter_context(private_redis(state.StateFolder(state_dir)))
+        status = foreground.run(pipeline, loaded, parse_url(url), state_dir, exit_when_drained, reset)
+    raise typer.Exit(status)
+
+
+@app.command()
+def serve(
+    context: typer.Context,
+    rdi_url: RdiUrl = None,
+    listen: Annotated[
+        str, typer.Option(envvar="RDI_LISTEN", help="HOST:PORT of the API and metrics.")
+    ] = "127.0.0.1:8080",
+    state_dir: StateDir = None,
+    tls_cert: Annotated[
+        Path | None, typer.Option(envvar="RDI_TLS_CERT", help="The API's certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(envvar="RDI_TLS_KEY", help="Its private key.")] = None,
+) -> None:
+    """Run the service: pipelines, API and metrics."""
+    from rdi.service.serve import serve
+
+    raise typer.Exit(serve(_state_dir(context, state_dir), rdi_url, listen, tls_cert, tls_key))
+
+
+@app.command()
+def join_flink(
+    file: Annotated[
+        Path, typer.Argument(help="A copy of flink/<pipeline>.json from the service's state folder.")
+    ],
+    host: Annotated[
+        str | None, typer.Option(help="This machine's address, as the cluster reaches it.")
+    ] = None,
+) -> None:
+    """Run a Flink TaskManager here for a pipeline on another machine."""
+    from rdi.flink import installation
+
+    installation.flink_home()
+    import anyio
+
+    from rdi.flink.join import join
+
+    try:
+        anyio.run(join, file, host)
+    except* RdiError as group:
+        raise first_error(group) from None
+
+
+def _state_dir(context: typer.Context, own: Path | None) -> Path | None:
+    """The flag is also a global one, and may come before the command."""
+    return Path(context.obj.state_dir) if context.obj.state_dir else own

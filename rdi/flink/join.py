@@ -1,0 +1,44 @@
+"""Runs a TaskManager here for a cluster on another machine, for `redis-di join-flink`."""
+
+import logging
+import signal
+import socket
+import tempfile
+from pathlib import Path
+
+import anyio
+
+from rdi.flink import installation, membership
+from rdi.flink.jvm import Workplace
+from rdi.flink.settings import ADDRESS, RPC_PORT
+from rdi.flink.taskmanagers import TaskManager
+
+log = logging.getLogger(__name__)
+
+
+async def join(file: Path, host: str | None) -> None:
+    """Until a signal. The TaskManager finds the JobManager again after each restart of the cluster."""
+    installation.java()
+    member = membership.read(file)
+    jobmanager = member.options[ADDRESS], int(member.options[RPC_PORT])
+    host = host or _own_address_towards(jobmanager)
+    membership.free_port(host)
+    with tempfile.TemporaryDirectory(prefix="openrdi-flink-", ignore_cleanup_errors=True) as folder:
+        own = {
+            "taskmanager.host": host,
+            "taskmanager.bind-host": host,
+            "taskmanager.registration.timeout": "3650d",
+        }
+        taskmanager = TaskManager(Workplace(Path(folder), member, host, own), f"taskmanager-{host}")
+        log.info("joining the cluster at %s:%d from %s; Flink's log is in %s", *jobmanager, host, folder)
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(taskmanager.keep_running)
+                await anext(signals)
+                tasks.cancel_scope.cancel()
+
+
+def _own_address_towards(server: tuple[str, int]) -> str:
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect(server)  # picks a route, and sends nothing
+        return str(probe.getsockname()[0])
