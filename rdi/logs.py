@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 import threading
 from datetime import UTC, datetime
@@ -14,6 +15,7 @@ class Settings(NamedTuple):
 
 
 _current = Settings()
+_CLEAR_LINE = "\r\x1b[K"  # a progress bar may be on it
 
 
 class _JsonFormatter(logging.Formatter):
@@ -32,10 +34,10 @@ class _JsonFormatter(logging.Formatter):
 def set_up(settings: Settings) -> None:
     global _current
     _current = settings
-    handler = logging.StreamHandler()
-    if sys.stderr.isatty():
+    handler = logging.StreamHandler(sys.__stderr__)  # inside Flink, sys.stderr leads to Java
+    if os.isatty(2):
         prefix = f"{settings.component}: " if settings.component else ""
-        handler.setFormatter(logging.Formatter(f"%(asctime)s %(levelname)s {prefix}%(message)s"))
+        handler.setFormatter(logging.Formatter(f"{_CLEAR_LINE}%(asctime)s %(levelname)s {prefix}%(message)s"))
     else:
         handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=settings.level, handlers=[handler], force=True)  # PyFlink sets one of its own

@@ -30,21 +30,21 @@ class _Function:
         self.operator = getattr(operators, self.operator_class)(self._sealed_order)
 
 
-class Read(_Function, FlatMapFunction):
+class Read(_Function, FlatMapFunction):  # type: ignore[misc]
     operator_class = "ReadOperator"
 
     def flat_map(self, tick: int) -> Iterator["Message"]:
         yield from self.operator.tick()
 
 
-class Transform(_Function, MapFunction):
+class Transform(_Function, MapFunction):  # type: ignore[misc]
     operator_class = "TransformOperator"
 
     def map(self, message: "Message") -> Any:
         return self.operator.transform(message)
 
 
-class Write(_Function, KeyedProcessFunction):
+class Write(_Function, KeyedProcessFunction):  # type: ignore[misc]
     operator_class = "WriteOperator"
 
     def process_element(self, message: "Message", context: Any) -> None:
