@@ -56,11 +56,12 @@ def test_a_stop_during_an_outage_leaves_the_entries(pipeline):
     assert (pipeline.rdi_db.client.xpending(STREAM, GROUP)["pending"], owner(pipeline)) == (1, None)
 
 
-def test_a_killed_processor_fails_the_run(pipeline):
+def test_a_killed_processor_is_started_again(pipeline):
     run = pipeline.start()
     run.wait_until(lambda: owner(pipeline), "an owner")
-    os.kill(children(run)[0], signal.SIGKILL)
-    assert run.wait() == 1
+    run.kill_child("classic")
+    pipeline.insert("item", {"id": 1})
+    assert pipeline.wait_until_drained() == {"item:id:1": {"id": "1"}}
     assert "signal 9" in run.log
 
 
