@@ -11,6 +11,7 @@ from scripts.bench import collection, idle, latency, memory, throughput
 from scripts.bench.scenarios import BATCH_SIZE, SCENARIOS
 from tests.support.postgres import program
 
+PROCESSORS = ["classic", "flink"]
 SUITES = {
     "throughput": throughput.run,
     "memory": memory.run,
@@ -34,6 +35,7 @@ def parse_options():
     add, size = parser.add_argument, at_least(2 * BATCH_SIZE)
     add("--suites", nargs="+", choices=SUITES, default=list(SUITES), help="what to measure")
     add("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), help="throughput's jobs")
+    add("--processors", nargs="+", choices=PROCESSORS, default=PROCESSORS, help="for throughput and latency")
     add("--events", type=size, default=100_000, help="events in each throughput run")
     add("--repeats", type=at_least(1), default=3, help="throughput and collector runs of each contender")
     add("--backlog", type=size, default=1_000_000, help="events waiting in the memory run")

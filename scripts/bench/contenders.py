@@ -12,8 +12,8 @@ from tests.support.processes import Process
 DATAYOGA_PACKAGES = ["datayoga-core==1.137.0", "redis[hiredis]"]
 
 
-def start_openrdi(scenario, rdi_db, target, scratch):
-    pipeline = Pipeline(scratch, rdi_db, target)
+def start_openrdi(scenario, rdi_db, target, scratch, processor="classic"):
+    pipeline = Pipeline(scratch, rdi_db, target, processor)
     output = [{"uses": "redis.write", "with": {"key": KEY}}]
     if scenario.transform:
         pipeline.configure({"source": {"table": TABLE}, "transform": scenario.transform, "output": output})

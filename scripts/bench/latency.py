@@ -4,6 +4,7 @@ pgbench makes most of the changes. The rest are timed: inserts on a fixed schedu
 does not delay, each seen by a keyspace notification, so that nothing polls.
 """
 
+import contextlib
 import statistics
 import tempfile
 import time
@@ -27,26 +28,33 @@ _PROBE_CHANNEL = f"__keyspace@0__:{orders.TABLE}:id:-"
 
 
 def run(options, console):
+    for processor in options.processors:
+        for rate in (PROBES_A_SECOND, options.rate):  # the probes alone leave it idle in between
+            _measure(processor, rate, options, console)
+
+
+def _measure(processor, rate, options, console):
     with (
         tempfile.TemporaryDirectory() as scratch,
         PostgresServer() as server,
         RedisServer() as rdi_db,
         RedisServer("--notify-keyspace-events", "Kh") as target,
-        Pipeline(Path(scratch), rdi_db, target) as pipeline,
+        Pipeline(Path(scratch), rdi_db, target, processor) as pipeline,
     ):
         database = server.create_database()
         orders.create(database, _ROWS)
         pipeline.configure(sources={"pg": database.source(schemas=["public"])})
         pipeline.start()
         mirror.wait_until_caught_up(database, pipeline)
-        with Pgbench(database, {_UPDATE: 1}, options.rate - PROBES_A_SECOND):
+        load = rate - PROBES_A_SECOND
+        with Pgbench(database, {_UPDATE: 1}, load) if load else contextlib.nullcontext():
             time.sleep(_WARM_UP_SECONDS)
             [(before,)], started = database.sql(_CHANGES), time.perf_counter()
             delays = _probe(database, target, options.seconds * PROBES_A_SECOND)
             [(after,)], seconds = database.sql(_CHANGES), time.perf_counter() - started
     percentiles = statistics.quantiles(delays, n=100, method="inclusive")
     console.print(
-        f"Commit to visible at {(after - before) / seconds:,.0f} changes/s, {len(delays):,} timed: "
+        f"{processor}: commit to visible at {(after - before) / seconds:,.0f} changes/s, {len(delays):,} timed: "
         f"[bold]p50 {percentiles[49]:.1f} ms, p99 {percentiles[98]:.1f} ms[/], worst {max(delays):.1f} ms"
     )
 

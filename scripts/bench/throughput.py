@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ from scripts.bench import checks, contenders, usage, workload
 from scripts.bench.scenarios import BATCH_SIZE, SCENARIOS
 from tests.support.servers import RedisServer
 
-CONTENDERS = {"DataYoga": contenders.start_datayoga, "OpenRDI": contenders.start_openrdi}
 _SAVED_EVENTS = "bench:events"
 
 
@@ -25,7 +25,7 @@ class Result(NamedTuple):
 def run(options, console):
     console.print(f"DataYoga: {' '.join(contenders.DATAYOGA_PACKAGES)}", markup=False)
     contenders.datayoga_python()
-    table = Table("Scenario", "Processor", caption="Both left the same, complete target.")
+    table = Table("Scenario", "Processor", caption="All left the same, complete target.")
     for heading in ("Records/s", "Ratio", "CPU µs a record", "Start-up s"):
         table.add_column(heading, justify="right")
     with RedisServer() as rdi_db, RedisServer() as target:
@@ -44,10 +44,12 @@ def run(options, console):
 
 def _compare(scenario, rdi_db, target, options, console):
     """The contenders take turns, so that a slow spell of the machine hits both."""
-    results = {name: [] for name in CONTENDERS}
+    ours = {name: partial(contenders.start_openrdi, processor=name) for name in options.processors}
+    starters = {"DataYoga": contenders.start_datayoga} | ours
+    results = {name: [] for name in starters}
     contents = {}
     for _ in range(options.repeats):
-        for name, start in CONTENDERS.items():
+        for name, start in starters.items():
             _reset(rdi_db, target)
             result = _measure(start, scenario, rdi_db, target, options.events)
             console.print(f"{scenario.title}, {name}: {result.records_a_second:,.0f} records/s", style="dim")
@@ -55,7 +57,8 @@ def _compare(scenario, rdi_db, target, options, console):
             checks.require_complete(target, scenario.expected_keys(options.events))
             if name not in contents:  # reading every value takes longer than a run
                 contents[name] = checks.fingerprints(target)
-    checks.require_same(contents["OpenRDI"], contents["DataYoga"])
+    for name in ours:
+        checks.require_same(contents[name], contents["DataYoga"])
     return {name: Result(*map(statistics.median, zip(*runs, strict=True))) for name, runs in results.items()}
 
 
