@@ -25,7 +25,9 @@ class Unreachable(RdiError):
 
 class ApiError(RdiError):
     def __init__(self, status_code: int, detail: str, errors: list[Json]) -> None:
-        super().__init__("\n".join([detail, *(explain(e) for e in errors if explain(e) != detail)]))
+        # A lone cause may be the detail itself, remedy and all.
+        causes = [e for e in errors if detail != f"{e['message']}; {e.get('remediation')}"]
+        super().__init__("\n".join(dict.fromkeys([detail, *map(explain, causes)])))
         self.status_code = status_code
         self.errors = errors
         self.exit_status = 2 if status_code in (400, 413, 422) else 1
@@ -113,7 +115,7 @@ class Client:
         return dict(self.request("POST", _path(name, "stop")))
 
     def reset(self, name: str, source: str | None = None) -> Json:
-        """Look for the source in the config first: RDI before 2.0 ignores `source` and resets all."""
+        """Beware: RDI 1.19 has no `source`, and resets them all."""
         return dict(self.request("POST", _path(name, "reset"), source=source))
 
     def delete(self, name: str) -> None:

@@ -2,14 +2,14 @@
 
 import logging
 import sys
-from enum import StrEnum
 from typing import Annotated, cast
 
 import typer
 from typer.core import TyperGroup
 
 from rdi import logs
-from rdi.cli.commands import admin, contexts, dlqs, jobs, lifecycle, overview, secrets, service
+from rdi.cli.commands import admin, configure, contexts, dlqs, jobs, lifecycle, overview, secrets, service
+from rdi.cli.commands.shared import LogLevel
 from rdi.cli.connection import Options
 from rdi.cli.output import remark, say
 from rdi.cli.spelling import respell
@@ -20,17 +20,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for subject in (service, lifecycle, overview, secrets, dlqs, jobs, contexts, admin):
+for subject in (service, lifecycle, overview, secrets, dlqs, jobs, contexts, configure, admin):
     app.add_typer(subject.app)
-
-
-class LogLevel(StrEnum):
-    TRACE = "trace"
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
-    CRITICAL = "critical"
 
 
 def _show_version(wanted: bool) -> None:
@@ -73,6 +64,8 @@ def options(
 
 
 def main() -> None:
+    # httpx would load a command line of its own, with rich: a seventh of our start-up. It does without.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     group = cast(TyperGroup, typer.main.get_command(app))
     try:
         group.main(respell(group, sys.argv[1:]))
