@@ -13,7 +13,7 @@ from pyflink.datastream import FlatMapFunction, KeyedProcessFunction, MapFunctio
 from pyflink.datastream.connectors.number_seq import NumberSequenceSource
 
 if TYPE_CHECKING:
-    from rdi.flink.operators import Message
+    from rdi.flink.parcels import Message
 
 
 class _Function:

@@ -107,6 +107,9 @@ class Workplace:
         environment = os.environ | {
             # The embedded Python takes its packages from the first python3 on the PATH.
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+            # Else glibc maps, faults in and unmaps fresh memory for each copy of each batch.
+            "MALLOC_MMAP_THRESHOLD_": str(2**24),
+            "MALLOC_TRIM_THRESHOLD_": str(2**26),
             "FLINK_HOME": str(self._home),
             "FLINK_CONF_DIR": str(self.folder),
             "FLINK_LIB_DIR": str(self._home / "lib"),

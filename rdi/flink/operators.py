@@ -9,7 +9,6 @@ import contextlib
 import gc
 import logging
 import os
-import pickle
 import secrets
 import sys
 from collections import defaultdict
@@ -21,21 +20,20 @@ from typing import Any, TypeVar
 import anyio
 
 from rdi import logs
+from rdi.flink import parcels
 from rdi.flink.board import READER, Board, Note
 from rdi.flink.credentials import KEY_FILE_VARIABLE, unseal
+from rdi.flink.parcels import Message, Parcel
 from rdi.flink.window import Window
 from rdi.report import Phase
 from rdi.store.lease import Ownership, OwnershipLost, give_up
 from rdi.store.link import Outage
 from rdi.store.stages import Deployment, Stages
-from rdi.transform.batch import Batch, Prepared
 from rdi.transform.engine import Engine
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-# The stream, which Flink routes by, and the pickled term, number in that stream and batch.
-Message = tuple[str, bytes]
 _TICK_SECONDS = 0.1  # checkpoints and cancellation wait this long at most
 _NOTE_SECONDS = 0.25
 
@@ -119,7 +117,7 @@ class ReadOperator(Operator):
             messages = []
             for batch in await reader.read(longest_wait=_NOTE_SECONDS):
                 window.add(batch)
-                messages.append((batch.stream, _pack(ownership, numbers[batch.stream], batch)))
+                messages.append(parcels.of_batch(ownership, numbers[batch.stream], batch))
                 numbers[batch.stream] += 1
             if messages:
                 await self._read.put(messages)
@@ -163,9 +161,9 @@ class TransformOperator(_Downstream):
         self._engine = Engine(self.order.deployment.pipeline, {}, self.stages.ask)
 
     def transform(self, message: Message) -> Message:
-        ownership, number, batch = pickle.loads(message[1])
-        self.epoch = ownership.epoch
-        return message[0], _pack(ownership, number, self.run(self._engine.prepare(batch)))
+        parcel = parcels.opened(message)
+        self.epoch = parcel.ownership.epoch
+        return parcels.of_prepared(parcel, self.run(self._engine.prepare(parcels.batch_in(parcel))))
 
 
 class WriteOperator(_Downstream):
@@ -174,16 +172,17 @@ class WriteOperator(_Downstream):
     def __init__(self, sealed_order: str) -> None:
         super().__init__(sealed_order)
         self._term: Stages | None = None
-        self._early: dict[tuple[str, int], Prepared] = {}
+        self._early: dict[tuple[str, int], Parcel] = {}
         self._next: dict[str, int] = {}
 
     def write(self, message: Message) -> None:
-        stream, (ownership, number, prepared) = message[0], pickle.loads(message[1])
+        stream, parcel = message[0], parcels.opened(message)
+        ownership = parcel.ownership
         if int(ownership.epoch) > int(self.epoch):
             self._begin_term(ownership)
         if ownership.epoch != self.epoch or self._term is None:
             return  # the next owner reads these entries again
-        self._early[stream, number] = prepared
+        self._early[stream, parcel.number] = parcel
         try:
             while due := self._early.pop((stream, self._next.setdefault(stream, 0)), None):
                 self.run(self._finish(due))
@@ -194,8 +193,12 @@ class WriteOperator(_Downstream):
             self.run(self.stages.retry(link, lambda: give_up(link, ownership.keys, ownership.token)))
             self._end_term()
 
-    async def _finish(self, prepared: Prepared) -> None:
+    async def _finish(self, parcel: Parcel) -> None:
+        prepared = parcel.prepared
+        assert prepared
         await self._writer.write([prepared])
+        if prepared.faults:
+            prepared.batch = parcels.batch_in(parcel)
         await self._ledger.acknowledge([self._ledger.receipt(prepared)])
 
     def _begin_term(self, ownership: Ownership) -> None:
@@ -208,7 +211,3 @@ class WriteOperator(_Downstream):
         if self._term:
             self._term.close()
         self._term, self._early, self._next = None, {}, {}
-
-
-def _pack(ownership: Ownership, number: int, batch: Batch | Prepared) -> bytes:
-    return pickle.dumps((ownership, number, batch), pickle.HIGHEST_PROTOCOL)

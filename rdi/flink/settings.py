@@ -23,6 +23,7 @@ _DEFAULTS = {
     "taskmanager.memory.managed.size": "16m",  # the job keeps no state in Flink
     "taskmanager.memory.network.min": "128m",
     "taskmanager.memory.segment-size": "256kb",  # a record is a whole batch
+    "pipeline.object-reuse": "true",
     "rest.bind-address": LOOPBACK,
     "execution.buffer-timeout.interval": "0ms",
     "execution.checkpointing.interval": "10s",

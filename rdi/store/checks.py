@@ -21,6 +21,9 @@ from rdi.transform.engine import Engine
 async def check_targets(stages: Stages) -> set[str]:
     """Gives the names of the JSON targets that have no JSON.MERGE."""
     pipeline = stages.deployment.pipeline
+    for link in stages.lookup_links.values():
+        # An idle processor would otherwise look healthy with a wrong password.
+        await stages.retry(link, partial(_knows, link, "SET"))
     without_merge = set()
     for name in {output.connection for output in _json_outputs(pipeline)}:
         link = stages.lookup_links[name]

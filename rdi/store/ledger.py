@@ -26,7 +26,6 @@ _COUNTER_OF = {
     FILTERED: "filtered",
     DUPLICATE: "deduplicated",
 }
-_MAX_REASON = 2000
 
 
 class Ledger:
@@ -74,7 +73,7 @@ def _rejection(key: bytes, value: bytes, fault: Fault) -> dict[str, str | bytes 
     event = envelope_of(value)
     origin = event.source
     return {
-        "reason_rejected": fault.reason[:_MAX_REASON].encode(errors="replace"),
+        "reason_rejected": fault.reason,
         "job": fault.job,
         "step": fault.step,
         "timestamp": int(time.time() * 1000),

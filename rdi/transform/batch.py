@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 # An entry's outcome is its opcode or one of these.
 IGNORED, FILTERED, DUPLICATE = "", "f", "x"
+_MAX_REASON = 2000
 
 
 class Batch(Struct):
@@ -21,6 +22,10 @@ class Fault(Struct):
     step: str
     reason: str
 
+    def __post_init__(self) -> None:
+        # It may quote a value that a job has made, which need not be valid text.
+        self.reason = self.reason[:_MAX_REASON].encode(errors="replace").decode()
+
 
 class KeyShape(Struct, frozen=True):
     """The form of a table's default keys."""
@@ -31,7 +36,7 @@ class KeyShape(Struct, frozen=True):
     numeric: tuple[bool, ...]
 
 
-class Writes(Struct):
+class Writes(Struct, tag=True):
     """Commands for one target. Those of one entry are applied together or not at all."""
 
     connection: str
@@ -41,7 +46,7 @@ class Writes(Struct):
     default_keys: KeyShape | None = None
 
 
-class Sweep(Struct):
+class Sweep(Struct, tag=True):
     """Undoes a truncated table: removes its default keys or, given a path, its children in `table`."""
 
     connection: str
