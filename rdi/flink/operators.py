@@ -36,6 +36,7 @@ Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.1  # checkpoints and cancellation wait this long at most
 _NOTE_SECONDS = 0.25
+_BATCH_BYTES = 2 * 2**20  # each trip through Java has a cost of its own
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class ReadOperator(Operator):
                 await lease.release()
 
     async def _read_while_wanted(self, stages: Stages, ownership: Ownership) -> None:
-        reader, window = stages.reader(ownership), Window(stages.database_link(), stages.retry)
+        reader, window = stages.reader(ownership, _BATCH_BYTES), Window(stages.database_link(), stages.retry)
         numbers: dict[str, int] = defaultdict(int)
         while self._is_wanted:
             await window.wait_for_room()
@@ -158,7 +159,7 @@ class _Downstream(Operator):
 class TransformOperator(_Downstream):
     def __init__(self, sealed_order: str) -> None:
         super().__init__(sealed_order)
-        self._engine = Engine(self.order.deployment.pipeline, {}, self.stages.ask)
+        self._engine = Engine(self.order.deployment.pipeline, {}, self.stages.ask, shares_loop=False)
 
     def transform(self, message: Message) -> Message:
         parcel = parcels.opened(message)

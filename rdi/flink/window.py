@@ -8,7 +8,7 @@ from rdi.store.link import Link
 from rdi.store.retry import Retrier
 from rdi.transform.batch import Batch
 
-_MAX_BYTES = 8 * 2**20
+_MAX_BYTES = 10 * 2**20
 _BYTES_A_BATCH = 16 * 2**10  # so that the number of small batches is bounded too
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.1
 

@@ -19,7 +19,10 @@ _SMALLEST_SHARE = 100  # entries; smaller batches cost more a record
 
 
 class Reader:
-    def __init__(self, link: Link, ownership: Ownership, retry: Retrier, settings: Processors) -> None:
+    def __init__(
+        self, link: Link, ownership: Ownership, retry: Retrier, settings: Processors, max_bytes: int
+    ) -> None:
+        self._max_bytes = max_bytes
         self._link = link
         self._ownership = ownership
         self._retry = retry
@@ -87,7 +90,7 @@ class Reader:
         share = max(size // len(streams), _SMALLEST_SHARE)
         command = scripts.READ.inline(
             [self._ownership.keys.meta, *streams],
-            self._ownership.token, GROUP, consumer, size, share, MAX_BYTES,
+            self._ownership.token, GROUP, consumer, size, share, self._max_bytes,
             *(self._cursors[stream] for stream in streams),
         )  # fmt: skip
         watch = Stopwatch()

@@ -11,7 +11,7 @@ from rdi.store.keys import Keys
 from rdi.store.lease import Lease, Ownership, OwnerStatus
 from rdi.store.ledger import Ledger
 from rdi.store.link import Link
-from rdi.store.reader import Reader
+from rdi.store.reader import MAX_BYTES, Reader
 from rdi.store.retry import Retrier
 from rdi.store.target import Target, look_up
 from rdi.store.writer import Writer
@@ -58,8 +58,8 @@ class Stages:
 
         return Lease(self.database_link(), self.deployment.keys, self.retry, status, token_prefix)
 
-    def reader(self, ownership: Ownership) -> Reader:
-        return Reader(self.database_link(), ownership, self.retry, self.settings)
+    def reader(self, ownership: Ownership, max_bytes: int = MAX_BYTES) -> Reader:
+        return Reader(self.database_link(), ownership, self.retry, self.settings, max_bytes)
 
     async def ask(self, connection: str, commands: list[Command]) -> list[Any]:
         return await look_up(self.lookup_links[connection], self.retry, commands)

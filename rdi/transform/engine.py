@@ -23,7 +23,10 @@ _SLICE = 64  # records; few enough to stay in the CPU's cache
 class Engine:
     """Keeps nothing of one batch for the next, so batches may be prepared in any order or process."""
 
-    def __init__(self, pipeline: Pipeline, merges: Mapping[str, Merge], ask: Ask) -> None:
+    def __init__(
+        self, pipeline: Pipeline, merges: Mapping[str, Merge], ask: Ask, shares_loop: bool = True
+    ) -> None:
+        self._shares_loop = shares_loop
         self._sources = pipeline.config.sources
         self._compiler = Compiler(pipeline, merges, ask)
         self._plans: dict[tuple[Origin, str], Plan] = {}
@@ -35,7 +38,8 @@ class Engine:
         for entry in duplicates:
             prepared.outcomes[entry] = DUPLICATE
         for records in _decode(batch, duplicates, self._slice, prepared):
-            await asyncio.sleep(0)  # lets the other stages keep both servers busy
+            if self._shares_loop:
+                await asyncio.sleep(0)  # lets the other stages keep both servers busy
             pair_key_changes(records, batch)
             for run in _runs(records):
                 try:
