@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import logging
 import os
 import re
 import shutil
@@ -11,6 +12,8 @@ from pathlib import Path
 from rdi.errors import ConfigurationError
 from rdi.flink.settings import ClusterSettings
 from rdi.pipeline.config import Processors
+
+log = logging.getLogger(__name__)
 
 _OLDEST_JAVA = 17
 _MACHINE_SHARE = 0.9
@@ -54,6 +57,8 @@ def machine_bytes() -> int:
 
 def check(processors: Processors) -> None:
     settings = ClusterSettings.of(processors)
+    if settings.ignored:
+        log.info("the Flink job keeps no state, so these have no effect: %s", ", ".join(settings.ignored))
     flink_home()
     java()
     from find_libpython import find_libpython  # comes with Flink

@@ -12,7 +12,8 @@ Options = dict[str, str]
 
 LOOPBACK = "127.0.0.1"
 ADDRESS, RPC_PORT = "jobmanager.rpc.address", "jobmanager.rpc.port"
-SLOTS = "taskmanager.numberOfTaskSlots"
+SLOTS, PARALLELISM = "taskmanager.numberOfTaskSlots", "parallelism.default"
+_NETWORK_MIN, _NETWORK_MAX = "taskmanager.memory.network.min", "taskmanager.memory.network.max"
 JOBMANAGER_MEMORY, TASKMANAGER_MEMORY = "jobmanager.memory.process.size", "taskmanager.memory.process.size"
 
 _DEFAULTS = {
@@ -21,7 +22,7 @@ _DEFAULTS = {
     JOBMANAGER_MEMORY: "768m",
     TASKMANAGER_MEMORY: "1280m",
     "taskmanager.memory.managed.size": "16m",  # the job keeps no state in Flink
-    "taskmanager.memory.network.min": "128m",
+    _NETWORK_MIN: "128m",
     "taskmanager.memory.segment-size": "256kb",  # a record is a whole batch
     "pipeline.object-reuse": "true",
     "rest.bind-address": LOOPBACK,
@@ -46,12 +47,26 @@ _FIXED = {
     "python.execution-mode": "thread",
     "python.fn-execution.bundle.size": "1",
     "classloader.parent-first-patterns.additional": "pemja.",
-    "execution.checkpointing.unaligned.enabled": "false",
     # The REST API has no login.
     "web.submit.enable": "false",
     "web.cancel.enable": "false",
 }
-_OURS = ("security.ssl.internal.", "python.executable", "python.client.executable", "high-availability")
+_OURS = ("security.ssl.internal.", "python.executable", "python.client.executable")
+# The streams hold all state. These would only send Flink to stores and plugins that are not here.
+_NEEDLESS = (
+    "state.",
+    "high-availability",
+    "kubernetes.",
+    "execution.state-recovery.",
+    "execution.savepoint.",
+    "execution.checkpointing.dir",
+    "execution.checkpointing.savepoint-dir",
+    "execution.checkpointing.storage",
+    "execution.checkpointing.incremental",
+    "execution.checkpointing.externalized-checkpoint-retention",
+    "execution.checkpointing.unaligned",
+)
+_MOST_TASKS = 2**15  # Flink's own limit
 _SIZE = re.compile(r"(\d+) *([kmgt]?)(b|bytes)?", re.IGNORECASE)
 
 
@@ -60,6 +75,7 @@ class ClusterSettings:
     options: Options
     replicas: int
     memory_bytes: int
+    ignored: list[str]
 
     @classmethod
     def of(cls, processors: Processors) -> Self:
@@ -67,16 +83,20 @@ class ClusterSettings:
         given = {
             name: str(value).lower() if isinstance(value, bool) else str(value)
             for name, value in advanced.flink.items()
+            if not name.startswith(_NEEDLESS)
         }
         for name, value in given.items():
             if name.startswith(_OURS) or _FIXED.get(name, value) != value:
                 raise ConfigurationError(f"processors.advanced.flink cannot set {name}", "remove it")
-        options = _DEFAULTS | given | _FIXED
-        if not options[SLOTS].isdecimal() or int(options[SLOTS]) < 1:
-            raise ConfigurationError(f"processors.advanced.flink: {SLOTS} must be a positive number")
+            if name in (SLOTS, PARALLELISM) and not (value.isdecimal() and 1 <= int(value) <= _MOST_TASKS):
+                raise ConfigurationError(
+                    f"processors.advanced.flink: {name} is out of range",
+                    f"write a whole number from 1 to {_MOST_TASKS}",
+                )
+        options = _DEFAULTS | _implied_by(given) | given | _FIXED
         replicas = advanced.resources.task_manager.replicas or 1
         memory = _bytes(options, JOBMANAGER_MEMORY) + replicas * _bytes(options, TASKMANAGER_MEMORY)
-        return cls(options, replicas, memory)
+        return cls(options, replicas, memory, sorted(advanced.flink.keys() - given.keys()))
 
     @property
     def is_shared(self) -> bool:
@@ -85,6 +105,15 @@ class ClusterSettings:
             return not ipaddress.ip_address(self.options[ADDRESS]).is_loopback
         except ValueError:
             return self.options[ADDRESS] != "localhost"
+
+
+def _implied_by(given: Options) -> Options:
+    implied = {}
+    if PARALLELISM in given:  # the reactive scheduler heeds only the maximum
+        implied["pipeline.max-parallelism"] = given[PARALLELISM]
+    if _NETWORK_MAX in given and _bytes(given, _NETWORK_MAX) < _bytes(_DEFAULTS, _NETWORK_MIN):
+        implied[_NETWORK_MIN] = given[_NETWORK_MAX]
+    return implied
 
 
 def _bytes(options: Options, name: str) -> int:

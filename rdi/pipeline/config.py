@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from rdi.pipeline.base import Model, Name, Natural, Positive, Secret, Text, mistake
 from rdi.pipeline.sources import DisplayName, Logging, Login, Port, Settings
@@ -11,6 +11,8 @@ from rdi.pipeline.sources import Source as Source
 DefaultDataType = Literal["hash", "json"]
 UpdateStrategy = Literal["replace", "merge"]
 Interval = Annotated[Positive, Field(le=999_999)]
+
+_ALL_STREAMS = "data:*"
 
 
 class RedisConnection(Login):
@@ -51,6 +53,7 @@ class _FlinkSettings(Model):
 
 
 class FlinkSource(_FlinkSettings):
+    stream_name_pattern: Text = Field(default=_ALL_STREAMS, alias="stream.name.pattern")
     read_batch_size: Positive | None = Field(default=None, alias="batch.size")
     read_batch_timeout_ms: Positive | None = Field(default=None, alias="batch.timeout.ms")
     discovery_interval_ms: Natural | None = Field(default=None, alias="discovery.interval.ms")
@@ -145,6 +148,22 @@ class Processors(Model):
     @classmethod
     def _any_case(cls, choice: Any) -> Any:
         return choice.lower() if isinstance(choice, str) else choice
+
+    @field_validator("advanced")
+    @classmethod
+    def _keeps_the_data(cls, advanced: ProcessorsAdvanced, info: ValidationInfo) -> ProcessorsAdvanced:
+        """Other settings that we lack only tune, but ignoring these could leave other keys than meant."""
+        if info.data.get("type") != "flink":
+            return advanced
+        if advanced.source.stream_name_pattern != _ALL_STREAMS:
+            raise mistake(
+                f"sets `source.stream.name.pattern`, of which only `{_ALL_STREAMS}` is supported",
+                "remove it; a pipeline reads all of its own streams, so choose tables in the source",
+            )
+        if unknown := advanced.processor.model_extra:
+            known = ", ".join(f"`{field.alias}`" for field in FlinkProcessor.model_fields.values())
+            raise mistake(f"sets `processor.{min(unknown)}`, which is not supported", f"use only {known}")
+        return advanced
 
     def effective(self) -> "Processors":
         """The settings that the chosen processor runs with."""
