@@ -14,8 +14,6 @@ from tests.support.postgres import PostgresServer
 from tests.support.servers import RedisServer
 from tests.support.service import Service
 
-PROCESSORS = ["classic"]
-
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
@@ -84,9 +82,10 @@ def start_postgres():
         yield lambda **settings: servers.enter_context(PostgresServer(**settings)).create_database()
 
 
-@pytest.fixture(params=PROCESSORS)
-def processor(request):
-    return request.param
+@pytest.fixture
+def processor():
+    """A test chooses others with the marks of tests/support/processors.py."""
+    return "classic"
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 
 from tests.data.debezium import mariadb_rows, postgres_rows
 from tests.support.events import send_capture
+from tests.support.processors import FLINK
 
 FINAL_ROWS = {
     "postgres-noschemas": postgres_rows.ROWS,
@@ -14,6 +15,12 @@ FINAL_ROWS = {
     "mariadb-noschemas": mariadb_rows.ROWS_WITHOUT_SCHEMAS,
     "mariadb-schemas": mariadb_rows.ROWS,
 }
+
+
+def every_capture(on_flink_too):
+    on_classic = [("classic", capture) for capture in FINAL_ROWS]
+    on_flink = pytest.param("flink", on_flink_too, marks=FLINK.marks)
+    return pytest.mark.parametrize(("processor", "capture"), [*on_classic, on_flink])
 
 
 def run_capture(pipeline, capture, **processors):
@@ -58,7 +65,7 @@ def spelled_out(documents):
     }
 
 
-@pytest.mark.parametrize("capture", FINAL_ROWS)
+@every_capture(on_flink_too="mariadb-noschemas")
 def test_into_hashes(pipeline, capture):
     rows = FINAL_ROWS[capture]
 
@@ -67,7 +74,7 @@ def test_into_hashes(pipeline, capture):
     assert found == {key: as_hash(row) for key, row in rows.items()}
 
 
-@pytest.mark.parametrize("capture", FINAL_ROWS)
+@every_capture(on_flink_too="postgres-schemas")
 def test_into_json(json_pipeline, capture):
     rows = FINAL_ROWS[capture]
     # Only a schema tells JSON from text, and MariaDB's json type is a name for longtext.

@@ -6,11 +6,13 @@ import json
 import pytest
 
 from tests.support.pipelines import connection_to, write_pipeline
+from tests.support.processors import both_processors
 from tests.transform.harness import UNSENT, create, job, nest, write
 
 ANN, BO = {"id": 1, "name": "ann"}, {"id": 1, "name": "bo"}
 
 
+@both_processors
 def test_a_changed_key_member_or_parent_leaves_nothing_behind(json_pipeline):
     json_pipeline.configure(
         job(write(key="name"), write("set", "'names'", args={"member": "name"}), table="user"), nest()
@@ -35,6 +37,7 @@ def test_a_delete_finds_a_key_that_reads_after(pipeline):
     assert list(pipeline.drain()) == ["user:bo"]
 
 
+@both_processors
 def test_two_tables_that_would_share_default_keys_are_refused(pipeline):
     pipeline.insert("t", ANN, schema="north")
     pipeline.insert("t", BO, schema="south")
@@ -44,6 +47,7 @@ def test_two_tables_that_would_share_default_keys_are_refused(pipeline):
     assert pipeline.dump() == {}
 
 
+@both_processors
 def test_a_truncate_removes_default_keys_and_is_rejected_for_custom_ones(pipeline):
     pipeline.configure(job(write(key="name"), table="custom"))
     for table in ("t", "custom"):
@@ -54,6 +58,7 @@ def test_a_truncate_removes_default_keys_and_is_rejected_for_custom_ones(pipelin
     assert "custom key" in rejected["reason_rejected"]
 
 
+@both_processors
 def test_an_unchanged_large_value_stays(json_pipeline):
     json_pipeline.configure(
         job(write(), write("json", "'doc'"), write("string", "'text'", args={"value": "big"}))
@@ -79,6 +84,7 @@ def test_a_parent_without_merge_keeps_its_children(json_pipeline, options):
     assert json_pipeline.drain() == {"t:id:1": BO | lines}
 
 
+@both_processors
 def test_intervals_bit_strings_and_large_integers_are_kept(json_pipeline):
     json_pipeline.configure(job(write(), write("json", "'doc'")))
     row = {"id": 2**53 + 1, "span": 86_400_000_001, "bits": "BQ=="}
@@ -96,6 +102,7 @@ def test_intervals_bit_strings_and_large_integers_are_kept(json_pipeline):
     }
 
 
+@both_processors
 def test_selectors_take_lists_and_patterns(pipeline):
     pipeline.configure(job(write(key="concat(['of:', table])"), table=["a", "regex:log_\\d+"], full=True))
     for table in ("a", "log_1", "log_1x"):

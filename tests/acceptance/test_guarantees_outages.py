@@ -1,14 +1,16 @@
 """Nothing is lost: an outage is waited out, shows in the status, and rejects no record."""
 
-from tests.store.harness import KEYS, QUICK, STREAM, counters, job, owner, problems, send_rows
+from tests.store.harness import KEYS, QUICK, STREAM, counters, job, owner, send_rows
 from tests.support.pipelines import connection_to
+from tests.support.processors import both_processors
 from tests.support.servers import free_port
 
 
 def wait_for_problem(pipeline, text):
-    pipeline.runs[-1].wait_until(lambda: text in problems(pipeline), f"{text!r} in the status")
+    pipeline.runs[-1].wait_until(lambda: text in pipeline.outages(), f"{text!r} in the status")
 
 
+@both_processors
 def test_every_outage_of_the_target_is_waited_out(rdi_db, start_redis, make_pipeline):
     target = start_redis(password="first-secret")
     client = target.client
@@ -46,7 +48,7 @@ def test_every_outage_of_the_target_is_waited_out(rdi_db, start_redis, make_pipe
         pipeline.wait_until_drained()
         assert client.ttl(f"item:id:{number}") > 0
 
-    run.wait_until(lambda: not problems(pipeline), "a clean status")
+    run.wait_until(lambda: not pipeline.outages(), "a clean status")
     assert (pipeline.rejected(), counters(pipeline).inserted) == ([], 7)
     assert "-secret" not in run.log
 
@@ -59,6 +61,7 @@ def test_a_full_rdi_database_still_drains(start_redis, target, make_pipeline):
     assert (len(pipeline.drain(seconds=30)), len(pipeline.rejected())) == (500, 1)
 
 
+@both_processors
 def test_what_a_crash_of_the_rdi_database_undid_is_done_again(start_redis, target, make_pipeline):
     rdi_db = start_redis()
     pipeline = make_pipeline(rdi_db, target)
@@ -83,6 +86,7 @@ def test_what_a_crash_of_the_rdi_database_undid_is_done_again(start_redis, targe
     assert owner(pipeline)
 
 
+@both_processors
 def test_wait_holds_the_acknowledgement_until_a_replica_has_the_write(rdi_db, start_redis, make_pipeline):
     target = start_redis("--repl-diskless-sync-delay", 0)
     pipeline = make_pipeline(rdi_db, target)
@@ -97,6 +101,7 @@ def test_wait_holds_the_acknowledgement_until_a_replica_has_the_write(rdi_db, st
     assert (replica.client.hgetall("item:id:1"), pipeline.rejected()) == ({"id": "1"}, [])
 
 
+@both_processors
 def test_entries_stay_while_the_dlq_fails(pipeline):
     client = pipeline.rdi_db.client
     pipeline.configure(**QUICK)
@@ -105,14 +110,16 @@ def test_entries_stay_while_the_dlq_fails(pipeline):
     pipeline.start()
     wait_for_problem(pipeline, "WRONGTYPE")
     pipeline.insert("item", {"id": 1})
-    pipeline.runs[-1].wait_until(pipeline.dump, "the next write")
+    if pipeline.processor == "classic":  # Flink writes and acknowledges in one operator
+        pipeline.runs[-1].wait_until(pipeline.dump, "the next write")
     assert pipeline.backlog() == 2
 
     client.delete(KEYS.dlq(STREAM))
-    pipeline.wait_until_drained()
+    assert pipeline.wait_until_drained() == {"item:id:1": {"id": "1"}}
     assert ([entry["value"] for entry in pipeline.rejected()], counters(pipeline).total) == (["junk"], 2)
 
 
+@both_processors
 def test_a_lookup_waits_for_its_server(pipeline, start_redis):
     names = start_redis()
     names.client.set("name", "Ada")

@@ -2,6 +2,7 @@
 
 from rdi.store.keys import GROUP
 from tests.store.harness import QUICK, STREAM, counters, job, owner, send_rows
+from tests.support.processors import both_processors
 
 
 def pending(pipeline):
@@ -17,6 +18,7 @@ def start_owner_and_standby(pipeline):
     return first, second
 
 
+@both_processors
 def test_a_standby_takes_over_on_release_and_after_a_death(pipeline):
     pipeline.configure(read_batch_size=10, **QUICK)
     first, second = start_owner_and_standby(pipeline)
@@ -63,6 +65,7 @@ def test_an_owner_that_froze_overwrites_nothing_and_stands_by(pipeline):
     assert (owner(pipeline), second.is_running) == (token, True)
 
 
+@both_processors
 def test_a_hot_key_changes_in_order(pipeline):
     history = job(data_type="stream", key={"expression": "'history'", "language": "jmespath"})
     history["output"] += job(data_type="hash")["output"]
@@ -73,6 +76,7 @@ def test_a_hot_key_changes_in_order(pipeline):
     assert keys["item:id:1"]["v"] == "1999"
 
 
+@both_processors
 def test_a_replay_from_any_point_changes_nothing(pipeline):
     outputs = job(data_type="hash", key={"expression": "concat(['by-name:', name])", "language": "jmespath"})
     names = {"expression": "'names'", "language": "jmespath"}

@@ -5,9 +5,11 @@ import json
 import msgspec
 
 from rdi.store.keys import GROUP
-from tests.store.harness import QUICK, STREAM, counters, job, problems, send_rows
+from tests.store.harness import QUICK, STREAM, counters, job, owner, send_rows
+from tests.support.processors import both_processors
 
 
+@both_processors
 def test_a_bad_record_hurts_only_itself_and_every_record_is_counted(pipeline):
     parse = {"field": "n", "expression": "json_parse(text)", "language": "jmespath"}
     keep = {"expression": "id != `5`", "language": "jmespath"}
@@ -43,6 +45,7 @@ def test_a_bad_record_hurts_only_itself_and_every_record_is_counted(pipeline):
     }  # fmt: skip
 
 
+@both_processors
 def test_readers_never_see_a_key_half_written_or_without_its_ttl(pipeline):
     pipeline.configure(job(expire=900), **QUICK)
     # Each row creates a key or swaps the hot key's fields, in several commands.
@@ -61,9 +64,12 @@ def test_readers_never_see_a_key_half_written_or_without_its_ttl(pipeline):
     assert seen == {(2, 1)}  # the fence is the one key with no TTL
 
 
+@both_processors
 def test_a_backlog_stays_in_the_rdi_database_while_the_target_is_down(pipeline):
     pipeline.configure(**QUICK)
-    send_rows(pipeline, [{"id": number, "text": "x" * 2**20} for number in range(80)])
+    run = pipeline.start()
+    run.wait_until(lambda: owner(pipeline), "an owner")
     pipeline.target.stop()
-    pipeline.start().wait_until(lambda: problems(pipeline), "the outage in the status")
+    send_rows(pipeline, [{"id": number, "text": "x" * 2**20} for number in range(80)])
+    run.wait_until(pipeline.outages, "the outage in the status")
     assert 0 < pipeline.rdi_db.client.xpending(STREAM, GROUP)["pending"] <= 40

@@ -2,9 +2,11 @@
 
 from tests.support import contents
 from tests.support.pipelines import connection_to
+from tests.support.processors import both_processors
 from tests.transform.harness import add, block, job, keep, sql, write
 
 
+@both_processors
 def test_a_job_filters_looks_up_and_writes_to_two_targets(pipeline, json_target):
     steps = [
         keep("n > `0`"),

@@ -5,8 +5,6 @@ import pytest
 from rdi.store.keys import GROUP
 from tests.store.harness import KEYS, QUICK, STREAM, counters, problems, send_rows
 
-classic_only = pytest.mark.parametrize("processor", ["classic"])
-
 
 @pytest.mark.parametrize(("handling", "kept"), [("dlq", ["junk 7", "junk 8", "junk 9"]), ("ignore", [])])
 def test_error_handling_and_dlq_max_messages(pipeline, handling, kept):
@@ -25,7 +23,6 @@ def test_without_retry_on_replica_failure_a_missing_replica_only_warns(pipeline)
     assert "no replica confirmed" in pipeline.runs[-1].log
 
 
-@classic_only
 @pytest.mark.parametrize(("native", "null"), [(True, {}), (False, {"note": None})])
 def test_the_json_settings(json_pipeline, native, null):
     json_pipeline.configure(
@@ -36,7 +33,6 @@ def test_the_json_settings(json_pipeline, native, null):
     assert json_pipeline.drain() == {"item:id:1": {"id": 1, "size": 2} | null}
 
 
-@classic_only
 @pytest.mark.parametrize(("window", "dropped"), [(10, 2), (1, 0)])
 def test_dedup_drops_what_its_window_remembers(pipeline, window, dropped):
     pipeline.configure(dedup=True, dedup_max_size=window)
@@ -46,7 +42,6 @@ def test_dedup_drops_what_its_window_remembers(pipeline, window, dropped):
     assert counters(pipeline).deduplicated == dropped
 
 
-@classic_only
 @pytest.mark.parametrize(
     ("settings", "ahead"),
     [

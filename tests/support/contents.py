@@ -2,6 +2,9 @@
 
 import json
 
+from rdi.store import overview
+from rdi.store.keys import Keys
+
 _KEYS_AT_ONCE = 2000
 _READERS = {
     "hash": lambda client, key: client.hgetall(key),
@@ -42,6 +45,16 @@ def rejected(client, stream="*"):
 def backlog(client):
     """How many entries the input streams hold."""
     return sum(client.xlen(stream) for stream in _streams(client, "data:*"))
+
+
+def outages(client):
+    """What the default pipeline's owner is waiting out: on its lease, or on a Flink cluster's board."""
+    keys = Keys("rdi")
+    status = overview.owner_status(client, keys)
+    boards = client.scan_iter(f"{keys.own_prefix}flink:*", count=1000, _type="hash")
+    notes = [json.loads(note) for board in boards for note in client.hvals(board) if note]
+    noted = [trouble["message"] for note in notes for trouble in note["troubles"]]
+    return "\n".join((status.problems if status else []) + noted)
 
 
 def _streams(client, pattern):

@@ -87,7 +87,7 @@ class Pipeline:
         self.start(*arguments, "--exit-when-drained").require_success(seconds)
         return self.dump()
 
-    def wait_until_drained(self, seconds=60):
+    def wait_until_drained(self, seconds=90):
         """The same for the latest background run, which keeps running."""
         self.runs[-1].wait_until(lambda: self.backlog() == 0, "empty streams", seconds)
         return self.dump()
@@ -97,6 +97,9 @@ class Pipeline:
 
     def rejected(self, stream="*"):
         return contents.rejected(self.rdi_db.client, stream)
+
+    def outages(self):
+        return contents.outages(self.rdi_db.client)
 
     def backlog(self):
         return contents.backlog(self.rdi_db.client)

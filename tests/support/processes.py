@@ -10,6 +10,7 @@ from tests.support import process_tree
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
+_START_SECONDS = 90  # a Flink cluster, on a busy machine
 
 
 class Process:
@@ -51,7 +52,7 @@ class Process:
         if status := self.wait(seconds):
             raise RuntimeError(f"{self.argv[0]} exited {status}:\n{self.log}")
 
-    def wait_until(self, condition, what="the condition", seconds=30):
+    def wait_until(self, condition, what="the condition", seconds=_START_SECONDS):
         """Like `wait_until`, but fails at once, with the log, if the program ends first."""
 
         def check():
@@ -62,7 +63,7 @@ class Process:
 
         return wait_until(check, what, seconds)
 
-    def wait_for_log(self, text, seconds=30):
+    def wait_for_log(self, text, seconds=_START_SECONDS):
         self.wait_until(lambda: text in self.log, f"{text!r} in the log", seconds)
 
     def children(self, module):
