@@ -21,7 +21,10 @@ from rdi.store.keys import Keys
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
-_GIVE_UP = "or delete the pipeline once more to leave its replication slots in place"
+_GIVE_UP = {
+    "delete": "or delete the pipeline once more to leave its replication slots in place",
+    "remove": "or reset the pipeline with --source {source} to leave that source's replication slot in place",
+}
 
 
 class ChoreRun:
@@ -41,6 +44,7 @@ class ChoreRun:
         self._name = name
         self._running: Future[None] | None = None
         self._retry_at = 0.0
+        self._is_outdated = False  # the running attempt began before the user's last change
 
     @property
     def is_done(self) -> bool:
@@ -55,10 +59,14 @@ class ChoreRun:
         """Call it once all that it holds back has stopped."""
         if self._running is None:
             if time.monotonic() >= self._retry_at:
-                self._running = _in_thread(self._steps[0])
+                self._running, self._is_outdated = _in_thread(self._steps[0]), False
         elif self._running.done():
             self._finish(self._running)
             self._running = None
+
+    def retry_now(self) -> None:
+        """The user may have mended the cause, so earlier failures no longer tell the state."""
+        self.failure, self._retry_at, self._is_outdated = None, 0, True
 
     @property
     def is_busy(self) -> bool:
@@ -70,17 +78,27 @@ class ChoreRun:
         except reset.StillRunning:
             pass  # the lease of a process that was killed lapses in a moment
         except RdiError as error:
-            remedies = filter(None, [error.remedy, _GIVE_UP if self.chore.kind == "delete" else None])
-            self._fail(Trouble(error.message, ", ".join(remedies) or None))
+            self._fail(Trouble(error.message, self._remedy(error.remedy)))
         except redis.RedisError as error:
             self._fail(Trouble(f"the RDI database: {connect.without_arguments(error)}", "it is retried"))
+        except Exception as error:
+            if not self.failure:
+                log.exception("%s: the %s failed", self._name, self.chore.kind)
+            message = f"the {self.chore.kind} failed with {type(error).__name__}"
+            self._fail(Trouble(message, self._remedy("see the log")))
         else:
             self.failure = None
             del self._steps[0]
             return
         self._retry_at = time.monotonic() + _RETRY_SECONDS
 
+    def _remedy(self, own: str | None) -> str | None:
+        give_up = _GIVE_UP.get(self.chore.kind, "").format(source=self.chore.source)
+        return ", ".join(filter(None, [own, give_up])) or None
+
     def _fail(self, failure: Trouble) -> None:
+        if self._is_outdated:
+            return
         if failure != self.failure:
             log.error("%s: the %s waits: %s", self._name, self.chore.kind, failure.message)
         self.failure = failure

@@ -25,6 +25,7 @@ class Component:
     fingerprint: str  # of all that it depends on; another one means a restart
     source: str | None = None
     is_active: bool = True
+    writes: str | None = None  # a processor's fingerprint of what it makes of a record
 
 
 def collector_name(source: str) -> str:
@@ -45,12 +46,15 @@ def components_of(deployment: Deployment, state_dir: Path) -> dict[str, Componen
     if not config.sources:
         return {}
     processing = _fingerprint(config.targets, config.processors, jobs, list(config.sources))
+    settings = config.processors.effective()
+    defaults = settings.target_data_type, settings.json_update_strategy
+    writes = _fingerprint(config.targets, defaults, jobs, list(config.sources))
     if config.processors.type == "flink":
-        components = {
-            FLINK_PROCESSOR: Component("rdi.flink", FLINK_PROCESSOR, (deployment, state_dir), processing)
-        }
+        flink = Component("rdi.flink", FLINK_PROCESSOR, (deployment, state_dir), processing, writes=writes)
+        components = {FLINK_PROCESSOR: flink}
     else:
-        components = {PROCESSOR: Component("classic", "stream-processor", deployment, processing)}
+        classic = Component("classic", "stream-processor", deployment, processing, writes=writes)
+        components = {PROCESSOR: classic}
     for name, source in config.sources.items():
         if source.type != "external":
             collecting = _fingerprint(source, _table_needs(jobs))
@@ -62,8 +66,13 @@ def components_of(deployment: Deployment, state_dir: Path) -> dict[str, Componen
 
 def _table_needs(jobs: list[Job]) -> object:
     """What a collector's checks read of the jobs: without a restart it would judge new tables by old ones."""
-    placing = [(job, [(write.key, write.nest, write.args.member) for write in job.output]) for job in jobs]
-    return [(job.source, places) for job, places in placing if any(map(any, places))]
+    needs = []
+    for job in jobs:
+        places = [(write.key, write.nest, write.args.member) for write in job.output]
+        # Transforms can compute what a key is made of, or read a row's old values.
+        if any(map(any, places)) or job.source.row_format == "full":
+            needs.append((job.source, job.transform, places, [write.connection for write in job.output]))
+    return needs
 
 
 def _fingerprint(*parts: object) -> str:

@@ -14,7 +14,7 @@ from rdi.pipeline.model import Pipeline
 from rdi.report import Trouble
 from rdi.service.chores import ChoreRun
 from rdi.service.components import Component, components_of
-from rdi.service.records import Document, Record
+from rdi.service.records import Chore, Document, Record
 from rdi.service.status import ComponentView, View, component_view, overall
 from rdi.service.supervisor import Supervisor
 from rdi.store.keys import Keys
@@ -23,6 +23,7 @@ from rdi.store.stages import Deployment
 log = logging.getLogger(__name__)
 
 _STATUS_DURING = {"reset": "resetting", "delete": "deleting", "remove": "updating"}
+_STILL_WORKING = " (the earlier processor is still at work)"
 
 
 class Controller:
@@ -52,8 +53,13 @@ class Controller:
         self._status = ("", datetime.now(UTC))
 
     @property
-    def is_stuck(self) -> bool:
-        return bool(self._chore and self._chore.failure)
+    def stuck_chore(self) -> Chore | None:
+        return self._chore.chore if self._chore and self._chore.failure else None
+
+    def retry_now(self) -> None:
+        self.supervisor.retry_now()
+        if self._chore:
+            self._chore.retry_now()
 
     def want(self, record: Record) -> None:
         """If it cannot be resolved, say for a deleted secret, what is running keeps running."""
@@ -117,15 +123,22 @@ class Controller:
     def _judge(self) -> tuple[str, bool, list[tuple[str, Trouble]], list[ComponentView]]:
         wanted, members = self._wanted(), self.supervisor.members
         known = {name: member.component for name, member in members.items()} | self._components
+        outgoing = [name for name in members if self.supervisor.awaits_successor(name, wanted)]
         components = [
-            component_view(name, each, name in wanted, members.get(name)) for name, each in known.items()
+            component_view(name, each, name in wanted or name in outgoing, members.get(name))
+            for name, each in known.items()
         ]
-        errors = [(component.name, trouble) for component in components for trouble in component.troubles]
-        chore_failure = self._chore.failure if self._chore else None
+        errors: list[tuple[str, Trouble]] = []
+        for each in components:
+            note = _STILL_WORKING if outgoing and each.name in wanted and not each.source else ""
+            errors += [(each.name, Trouble(own.message + note, own.remedy)) for own in each.troubles]
+        chore_failure = (
+            self._chore.failure if self._chore and self._chore.chore in self.record.chores else None
+        )
         errors += [("", trouble) for trouble in (self._unresolved, chore_failure) if trouble]
         if self.record.chores and not chore_failure:
             return _STATUS_DURING[self.record.chores[-1].kind], False, errors, components
-        return *overall(components, bool(errors)), errors, components
+        return *overall(components, bool(errors), bool(outgoing)), errors, components
 
     def view(self, is_leader: bool) -> View:
         status, current, errors, components = self._judge() if is_leader else ("standby", True, [], [])

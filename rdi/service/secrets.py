@@ -125,10 +125,6 @@ class SecretStore:
                 variables[reference(ONLY_SOURCE, secret.key)] = variables[secret.reference]
         return variables
 
-    def values(self, pipeline: str) -> builtins.list[str]:
-        """The texts to mask."""
-        return [each.value.decode(errors="replace") for each in self._load(pipeline).values() if each.value]
-
     def _load(self, pipeline: str) -> _Index:
         name = f"{_folder(pipeline)}/index.json"
         try:

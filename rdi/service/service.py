@@ -48,6 +48,7 @@ class Service:
         self._outage: Trouble | None = None
         self._refresh_at = 0.0
         self._loaded_from: str | None = None
+        self._must_load = False
 
     def names(self) -> list[str]:
         with self._lock:
@@ -83,27 +84,33 @@ class Service:
             gone = [source for source in source_names(old.document) if source not in source_names(document)]
             removals = (Chore("remove", source, old.document) for source in gone)
             self._store(name, Record(document, active, (*old.chores, *removals)))
-            self._controllers[name].supervisor.retry_now()
+            self._controllers[name].retry_now()
             return False
 
     def set_active(self, name: str, active: bool) -> None:
         with self._lock:
             self._store(name, replace(self._changeable(name), active=active))
-            self._controllers[name].supervisor.retry_now()
+            self._controllers[name].retry_now()
 
     def reset(self, name: str, source: str | None = None) -> None:
         with self._lock:
             record = self._changeable(name)
-            if source is not None and source not in source_names(record.document):
+            stuck, chores = self._controllers[name].stuck_chore, record.chores
+            if stuck and (stuck.kind, stuck.source) == ("remove", source):
+                log.warning("removing %s from %s, and leaving its slot to be dropped by hand", source, name)
+                chores = tuple(replace(each, leave_slots=True) if each == stuck else each for each in chores)
+            elif source is not None and source not in source_names(record.document):
                 raise NotFound(f"the pipeline {name} has no source {source}")
-            if (chore := Chore("reset", source)) not in record.chores:
-                self._store(name, replace(record, chores=(*record.chores, chore)))
+            elif (chore := Chore("reset", source)) not in chores:
+                chores = (*chores, chore)
+            self._store(name, replace(record, chores=chores))
+            self._controllers[name].retry_now()
 
     def delete(self, name: str) -> None:
         with self._lock:
             controller = self._controller(name)
             record = controller.record
-            give_up = record.is_deleted and controller.is_stuck
+            give_up = record.is_deleted and controller.stuck_chore is not None
             if give_up:
                 log.warning("deleting %s, and leaving its replication slots to be dropped by hand", name)
             removals = [chore for chore in record.chores if chore.kind == "remove" and not give_up]
@@ -113,6 +120,7 @@ class Service:
         with self._lock:
             if controller := self._controllers.get(name):
                 controller.want(controller.record)
+                controller.retry_now()
 
     def _controller(self, name: str) -> Controller:
         if name not in self._controllers:
@@ -158,9 +166,10 @@ class Service:
     def _refresh(self) -> None:
         """While the RDI database is away, the processes stay: they wait for it, and are fenced."""
         try:
-            is_new_term = self._leadership.refresh()
-            if is_new_term or not (self._leadership.is_held and self.is_leader):
+            self._must_load |= self._leadership.refresh()
+            if self._must_load or not (self._leadership.is_held and self.is_leader):
                 self._load()
+                self._must_load = False
         except redis.RedisError as error:
             outage = Trouble(f"the RDI database: {connect.without_arguments(error)}", "it is retried")
             if outage != self._outage:
@@ -172,7 +181,9 @@ class Service:
     def _load(self) -> None:
         leads, database_id = self._leadership.is_held, self._leadership.database_id
         with self._lock:
-            if leads and self.is_leader and database_id != self._loaded_from:
+            # A standby may be the first to find the database emptied, which then bears its token.
+            is_witness = self.is_leader or database_id == self._leadership.token
+            if leads and is_witness and self._controllers and database_id != self._loaded_from:
                 log.error("the RDI database has lost its data; storing the pipelines again")
                 for name, controller in self._controllers.items():
                     overview.keep_tag(self.client, name, controller.keys)

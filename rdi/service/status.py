@@ -44,7 +44,7 @@ def component_view(
         status = "starting" if is_wanted else "stopped"
     elif not is_wanted:
         status = "stopping"
-    elif member.component.fingerprint != component.fingerprint:
+    elif member.is_stopping or member.component.fingerprint != component.fingerprint:
         status = "updating"
     else:
         troubles = [*filter(None, [member.failure]), *member.report.troubles]
@@ -53,12 +53,13 @@ def component_view(
     return ComponentView(name, component.type, status, component.source, troubles, report, restarts)
 
 
-def overall(components: list[ComponentView], has_errors: bool) -> tuple[str, bool]:
+def overall(components: list[ComponentView], has_errors: bool, is_handing_over: bool) -> tuple[str, bool]:
     """The status, and whether it is current."""
     statuses = {component.status for component in components}
     changing = next((each for each in ("updating", "starting", "stopping") if each in statuses), None)
     if has_errors:
         return "error", changing is None
     if changing:
-        return ("updating" if changing == "stopping" and "started" in statuses else changing), False
+        is_update = is_handing_over or (changing == "stopping" and "started" in statuses)
+        return "updating" if is_update else changing, False
     return "started" if "started" in statuses else "stopped", True

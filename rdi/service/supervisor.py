@@ -29,6 +29,10 @@ class Supervised:
     def report(self) -> Report:
         return self.child.report if self.child else Report()
 
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self.child and self.child.is_stopping)
+
 
 class Supervisor:
     def __init__(self, label: str = "") -> None:
@@ -41,7 +45,7 @@ class Supervisor:
             self._watch(name, member)
             if name in wanted and wanted[name].fingerprint == member.component.fingerprint:
                 continue
-            if member.child and self._awaits_successor(name, wanted):
+            if self.awaits_successor(name, wanted):
                 continue
             if member.child:
                 member.child.stop()
@@ -52,11 +56,18 @@ class Supervisor:
             if not member.child and time.monotonic() >= member.start_at:
                 member.child = Child(self._label + name, component.module, component.order)
 
-    def _awaits_successor(self, name: str, wanted: Mapping[str, Component]) -> bool:
-        """A processor hands over to one of another type only once that one is standing by."""
-        if name in wanted or self.members[name].component.source:
+    def awaits_successor(self, name: str, wanted: Mapping[str, Component]) -> bool:
+        """A processor hands over to one of another type only once that one is standing by.
+
+        Not if they would write differently: it would put a new table's rows under its old jobs' keys.
+        """
+        member = self.members.get(name)
+        if name in wanted or not member or member.is_stopping or member.report.phase != "running":
             return False
-        successors = (self.members.get(other) for other, component in wanted.items() if not component.source)
+        writes = member.component.writes
+        successors = (
+            self.members.get(other) for other, each in wanted.items() if writes and each.writes == writes
+        )
         return any(not successor or successor.report.phase == "starting" for successor in successors)
 
     def retry_now(self) -> None:

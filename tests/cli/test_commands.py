@@ -24,7 +24,7 @@ JOB = {
 }
 
 
-def test_a_refused_deploy_names_files_and_lines_and_changes_nothing(cli, pipeline):
+def test_a_refused_deploy_names_files_and_lines_and_changes_nothing(cli, pipeline, monkeypatch):
     cli("deploy", "--dir", pipeline.folder, "--start=false")
     before = cli("get", "-o", "json").out
     misspelt = "source:\n  table: a\noutput:\n  - uses: redis.write\n    with:\n      data_type: hsah\n"
@@ -43,21 +43,23 @@ def test_a_refused_deploy_names_files_and_lines_and_changes_nothing(cli, pipelin
     cli("deploy", "--dir", pipeline.folder, "--dry-run")
     cli("deploy", "--dir", pipeline.folder, "--timeout", "soon", status=2)
     cli("deploy", "--dir", pipeline.folder, "--empty", status=2)
+    monkeypatch.setattr(sys, "stdin", io.StringIO())
+    assert "--force" in cli("deploy", "--empty", status=1).err
     assert "no source other" in cli("reset", "--source", "other", status=1).err
     assert "no pipeline other" in cli("stop", "other", status=1).err
     cli("delete-secret", "..", "--force", status=2)
     assert json.loads(cli("get", "-o", "json").out)["config"] == json.loads(before)["config"]
     assert cli("list").rows[2:] == [["default", "no", "stopped", "yes"]]
+    cli("deploy", "--empty", "--force")
+    cli("deploy", "--empty")
 
 
-def test_waiting_fails_with_the_components_error_and_ends_when_a_secret_mends_it(
+def test_a_wrong_target_password_is_an_error_of_an_idle_pipeline_until_a_secret_mends_it(
     cli, start_redis, make_pipeline, rdi_db, monkeypatch
 ):
     target = start_redis(password="right-password")
     pipeline = make_pipeline(rdi_db, target)
-    lookup = {"connection": "target", "cmd": "GET", "args": ["id"], "language": "jmespath", "field": "seen"}
-    job = {"source": {"table": "users"}, "transform": [{"uses": "redis.lookup", "with": lookup}]}
-    pipeline.configure(job, targets={"target": connection_to(target, password="${TARGET_DB_PASSWORD}")})
+    pipeline.configure(targets={"target": connection_to(target, password="${TARGET_DB_PASSWORD}")})
     cli("set-secret", "PASSWORD", "--db", "target", "wrong-password")
     assert "target" in cli("deploy", "--dir", pipeline.folder, status=2).err
 
@@ -121,7 +123,10 @@ def test_secrets_come_from_files_and_never_back(cli, service, tmp_path):
     (tmp_path / "ca.pem").write_text("certificate\n")
     (tmp_path / "key.der").write_bytes(b"\x30\x82\xff\x00")
     (tmp_path / "huge").write_bytes(b"x" * (2**20 + 1))
-    cli("set-secret", "CACERT", "--db", "pg", "--file", tmp_path / "ca.pem")
+    cli("set-secret", "CACERT", "--db", "pg", tmp_path / "ca.pem")
+    cli("set-secret", "TARGET_DB_CERT", tmp_path / "ca.pem")
+    assert cli("get-secret", "TARGET_DB_CERT").rows[2] == ["TARGET_DB_CERT", "file", "yes"]
+    assert "private" not in cli("set-secret", "SOURCE_DB_KEY", "private\n" * 999, status=2).err
     cli("set-secret", "KEY", "--db", "pg", "--file", tmp_path / "key.der")
     cli("set-secret", "PASSWORD", "--db", "target", "--literal", "--wait=false")
     assert "1 MiB" in cli("set-secret", "CERT", "--db", "pg", "--file", tmp_path / "huge", status=2).err

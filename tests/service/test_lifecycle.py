@@ -120,6 +120,20 @@ def test_a_pipeline_whose_source_is_gone_for_good_can_be_deleted(service, pipeli
     wait_until_gone(service, "default")
 
 
+def test_a_source_that_is_gone_for_good_can_be_removed(service, pipeline, start_postgres):
+    postgres = start_postgres()
+    postgres.sql(TABLES)
+    pipeline.configure(sources={"old": postgres.source()})
+    service.deploy(pipeline)
+    postgres.server.stop()
+    service.api.put(f"{PIPELINES}/default", json={"config": {}}).raise_for_status()
+    (error,) = service.wait_for_status("default", "error")["errors"]
+    assert "--source old" in error["remediation"]
+    service.cli("reset", "--source", "old")
+    assert service.status()["status"] == "stopped"
+    assert service.rdi_db.client.keys("*old*") == []
+
+
 def test_pipelines_outlive_an_rdi_database_that_lost_its_data(service, pipeline, source_of):
     pipeline.configure(sources={"pg": source_of("item")})
     service.deploy(pipeline, "orders")

@@ -67,7 +67,6 @@ def test_a_value_is_kept_exactly_and_for_one_pipeline(store, tmp_path, text):
     reopened = SecretStore(StateFolder(tmp_path))
     assert reopened.variables("orders", ["pg"]) == {"PG_DB_PASSWORD": text, "SOURCE_DB_PASSWORD": text}
     assert reopened.variables("orders", ["pg", "other"]) == {"PG_DB_PASSWORD": text}
-    assert reopened.values("orders") == ([text] if text else [])
     assert reopened.variables("default", ["pg"]) == {}
 
 

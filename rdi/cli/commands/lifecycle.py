@@ -42,6 +42,7 @@ def deploy(
         bool, typer.Option("--validate-cdc", help="Check that sources are set up for change capture.")
     ] = False,
     start: Annotated[bool, typer.Option(help="Run the pipeline, or leave it stopped.")] = True,
+    force: Force = False,
     wait: Wait = True,
     timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
@@ -55,6 +56,8 @@ def deploy(
     draft = Draft({}) if empty else read_folder(folder or Path())
     document = draft.document
     client = connect(context)
+    if empty and not dry_run:
+        _confirm_emptying(client, pipeline, force)
     checks = {"dry_run": dry_run, "validate_tables": validate_tables, "validate_cdc": validate_cdc}
     try:
         deployed = client.put(pipeline, document, start and not empty, **checks)
@@ -109,8 +112,6 @@ def reset(
 ) -> None:
     """Forget positions and backlog, and snapshot again. The target is not flushed."""
     client = connect(context)
-    if source is not None:
-        _require_source(client, pipeline, source)
     changed = client.reset(pipeline, source)
     say(f"{'Pipeline' if source is None else f'Source {source} of pipeline'} {pipeline} is being reset.")
     _settle(client, changed, wait, timeout)
@@ -145,6 +146,18 @@ def export(
 
     write_folder(folder, connect(context).pipeline(pipeline)["config"])
     say(f"Pipeline {pipeline} is exported to {folder}.")
+
+
+def _confirm_emptying(client: "Client", pipeline: str, force: bool) -> None:
+    """A set-up script that is run again must not cost a pipeline its positions."""
+    from rdi.cli.client import NotFound
+
+    try:
+        sources = client.pipeline(pipeline)["config"].get("sources")
+    except NotFound:
+        return
+    if sources:
+        confirm(f"Remove the sources of {pipeline} ({', '.join(sources)}), with their positions?", force)
 
 
 def _switch(client: "Client", pipeline: str, source: str, active: bool) -> "Json":

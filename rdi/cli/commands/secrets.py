@@ -1,6 +1,8 @@
 """The commands for a pipeline's secrets. Values go in, and never come back."""
 
 import base64
+import os
+import re
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -31,6 +33,7 @@ app = typer.Typer()
 
 _HEADINGS = ("Key", "Type", "Set")
 _MAX_BYTES = 1024 * 1024
+_FILE_KEY = re.compile(r"(.+_DB_)?(CACERT|CERT|KEY)")
 
 Key = Annotated[str, typer.Argument(help="Such as PASSWORD, with --db, or TARGET_DB_PASSWORD.")]
 Database = Annotated[str | None, typer.Option(help="A source's name, or target.")]
@@ -46,7 +49,10 @@ class SecretType(StrEnum):
 def set_secret(
     context: typer.Context,
     key: Key,
-    value: Annotated[str | None, typer.Argument(help="Default: a prompt, or standard input.")] = None,
+    value: Annotated[
+        str | None,
+        typer.Argument(help="For CACERT, CERT and KEY, a file. Default: a prompt, or standard input."),
+    ] = None,
     db: Database = None,
     file: Annotated[Path | None, typer.Option(help="Take the value from this file.")] = None,
     literal: Annotated[str | None, typer.Option(help="The value.")] = None,
@@ -60,6 +66,10 @@ def set_secret(
     """Create or change a secret."""
     if sum(each is not None for each in (value, file, literal)) > 1:
         raise ConfigurationError("give the value once: as an argument, --file or --literal")
+    if value and _FILE_KEY.fullmatch(key):
+        if not os.access(value, os.R_OK):  # not quoted: it may be the private key itself
+            raise ConfigurationError(f"the value of {key} must be the path of a file that you can read")
+        file, value = Path(value), None
     client = connect(context)
     content = _read(key, value if literal is None else literal, file)
     text, kind = _encode(content, kind, is_file=file is not None)

@@ -178,13 +178,9 @@ class Cycle:
             self._settings, self._types, self._tables, self._state, self._feed, TableChecks(self._pipeline)
         )
 
-    def _measure_lag(self) -> None:
-        slot = slots.find(self._catalog, self._settings.slot)
-        self._feed.status.slot_lag_bytes = slot.lag_bytes if slot else None
-
     def _spare_source(self) -> None:
         """A server that shuts down waits for our stream. It ends this connection first, so we notice here."""
-        self._measure_lag()
+        self._catalog.execute("SELECT 1")
         if time.monotonic() >= self._spared_at + CATALOG_SECONDS:
             self._spared_at = time.monotonic()
             if fingerprint(self._catalog) != self._fingerprint:
@@ -194,7 +190,6 @@ class Cycle:
         if time.monotonic() < self._looked_at + CATALOG_SECONDS:
             return
         self._looked_at = time.monotonic()
-        self._measure_lag()
         if (seen := fingerprint(self._catalog)) != self._fingerprint:
             self._fingerprint = seen
             if self._note_unpublished() or self._survey() != self._tables:
