@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import secrets
-import tempfile
 import time
 from pathlib import Path
 
@@ -17,9 +16,10 @@ from rdi.flink.credentials import seal
 from rdi.flink.jvm import Workplace
 from rdi.flink.operators import Order
 from rdi.flink.rest import Look, Rest
+from rdi.flink.scratch import scratch_folder
 from rdi.flink.settings import ADDRESS, LOOPBACK, ClusterSettings
 from rdi.flink.taskmanagers import TaskManager, end, ended
-from rdi.report import Phase, Report, Trouble
+from rdi.report import FlinkCluster, Phase, Report, Trouble
 from rdi.store.checks import check_default_keys, check_targets
 from rdi.store.lease import give_up
 from rdi.store.link import Outage
@@ -32,6 +32,7 @@ _STOP_SECONDS = 5
 _START_SECONDS = 90
 _SILENCE_SECONDS = 10
 _JOBMANAGER_SECONDS = 120
+_FRESH_SECONDS = 2  # a note this new counts whatever its term
 
 
 class Cluster:
@@ -44,7 +45,7 @@ class Cluster:
         self._stop = anyio.Event()
         self._look: Look | None = None
         self._notes: dict[str, Note] = {}
-        self._heard_at = float("-inf")  # when the reader's note last changed
+        self._changed_at: dict[str, float] = {}
         self._overdue_at = float("inf")
 
     def stop(self) -> None:
@@ -52,12 +53,22 @@ class Cluster:
 
     def report(self) -> Report:
         reader, look = self._notes.get(READER), self._look
-        current = [note for note in self._notes.values() if reader and note.epoch == reader.epoch]
+        current = [
+            note
+            for name, note in self._notes.items()
+            if (reader and note.epoch == reader.epoch)
+            or time.monotonic() < self._changed_at[name] + _FRESH_SECONDS
+        ]
         troubles = list(
             dict.fromkeys([*self._stages.retry.troubles, *(t for n in current for t in n.troubles)])
         )
         phase: Phase = "starting"
-        if reader and look and look.is_running and time.monotonic() < self._heard_at + _SILENCE_SECONDS:
+        if (
+            reader
+            and look
+            and look.is_running
+            and time.monotonic() < self._changed_at[READER] + _SILENCE_SECONDS
+        ):
             phase, self._overdue_at = reader.phase, time.monotonic() + _SILENCE_SECONDS
         elif not troubles and time.monotonic() > self._overdue_at:
             state = (
@@ -67,7 +78,8 @@ class Cluster:
             troubles = [
                 Trouble(f"the Flink job is not processing: {state}{cause}", "it is retried; see its web UI")
             ]
-        return Report(phase, troubles)
+        cluster = FlinkCluster(look.rest_url, len(look.taskmanagers)) if look else None
+        return Report(phase, troubles, flink=cluster)
 
     async def run(self) -> None:
         try:
@@ -86,11 +98,11 @@ class Cluster:
         await check_targets(self._stages)
         await check_default_keys(self._stages, Engine(self._deployment.pipeline, {}, self._stages.ask))
         self._overdue_at = time.monotonic() + _START_SECONDS
-        member = membership.of(self._deployment.name, self._settings, self._state_dir)
+        member = membership.of(self._deployment, self._settings, self._state_dir)
         port = member.options.get("rest.port") or str(membership.free_port(LOOPBACK))
-        with tempfile.TemporaryDirectory(prefix="openrdi-flink-", ignore_cleanup_errors=True) as folder:
+        with scratch_folder() as folder:
             own = {"rest.port": port, "rest.address": LOOPBACK}
-            workplace = Workplace(Path(folder), member, member.options[ADDRESS], own)
+            workplace = Workplace(folder, member, member.options[ADDRESS], own)
             locals_ = [TaskManager(workplace, f"taskmanager{n + 1}") for n in range(self._settings.replicas)]
             rest = Rest(f"http://{LOOPBACK}:{port}")
             log.info("starting Flink; its web UI is at %s and its logs are in %s", rest.url, folder)
@@ -109,7 +121,7 @@ class Cluster:
             status = await ended(jvm)
         finally:
             end(jvm)
-        if status > 0 and self._heard_at < 0:
+        if status > 0 and READER not in self._changed_at:
             cause = workplace.cause_of_end("jobmanager")
             raise RdiError(f"Flink's JobManager could not start: {cause}", "check processors.advanced.flink")
         log.error("Flink's JobManager ended with status %d; starting the cluster again", status)
@@ -130,8 +142,8 @@ class Cluster:
     async def _watch_board(self) -> None:
         while not self._stop.is_set():
             notes = await self._stages.retry(self._board.link, self._board.keep_open, longest_pause=1)
-            if notes.get(READER) not in (None, self._notes.get(READER)):
-                self._heard_at = time.monotonic()
+            changed = (name for name, note in notes.items() if note != self._notes.get(name))
+            self._changed_at |= dict.fromkeys(changed, time.monotonic())
             self._notes = notes
             await anyio.sleep(0.2)
 

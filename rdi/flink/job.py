@@ -25,9 +25,12 @@ class _Function:
         self._sealed_order = sealed_order
 
     def open(self, context: Any) -> None:
+        from pemja import findClass  # type: ignore[import-untyped,unused-ignore]
+
         from rdi.flink import operators
 
-        self.operator = getattr(operators, self.operator_class)(self._sealed_order)
+        thread = findClass("java.lang.Thread").currentThread()
+        self.operator = getattr(operators, self.operator_class)(self._sealed_order, thread)
 
 
 class Read(_Function, FlatMapFunction):  # type: ignore[misc]

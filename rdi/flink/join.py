@@ -3,13 +3,14 @@
 import logging
 import signal
 import socket
-import tempfile
 from pathlib import Path
 
 import anyio
 
+from rdi.errors import ConfigurationError
 from rdi.flink import installation, membership
 from rdi.flink.jvm import Workplace
+from rdi.flink.scratch import scratch_folder
 from rdi.flink.settings import ADDRESS, RPC_PORT
 from rdi.flink.taskmanagers import TaskManager
 
@@ -18,18 +19,18 @@ log = logging.getLogger(__name__)
 
 async def join(file: Path, host: str | None) -> None:
     """Until a signal. The TaskManager finds the JobManager again after each restart of the cluster."""
-    installation.java()
     member = membership.read(file)
+    installation.java()
     jobmanager = member.options[ADDRESS], int(member.options[RPC_PORT])
     host = host or _own_address_towards(jobmanager)
-    membership.free_port(host)
-    with tempfile.TemporaryDirectory(prefix="openrdi-flink-", ignore_cleanup_errors=True) as folder:
+    membership.free_port(host, "--host")
+    with scratch_folder() as folder:
         own = {
             "taskmanager.host": host,
             "taskmanager.bind-host": host,
             "taskmanager.registration.timeout": "3650d",
         }
-        taskmanager = TaskManager(Workplace(Path(folder), member, host, own), f"taskmanager-{host}")
+        taskmanager = TaskManager(Workplace(folder, member, host, own), f"taskmanager-{host}")
         log.info("joining the cluster at %s:%d from %s; Flink's log is in %s", *jobmanager, host, folder)
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             async with anyio.create_task_group() as tasks:
@@ -40,5 +41,10 @@ async def join(file: Path, host: str | None) -> None:
 
 def _own_address_towards(server: tuple[str, int]) -> str:
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect(server)  # picks a route, and sends nothing
+        try:
+            probe.connect(server)  # picks a route, and sends nothing
+        except OSError as error:
+            raise ConfigurationError(
+                f"cannot reach the cluster at {server[0]}: {error.strerror}", "check this machine's network"
+            ) from None
         return str(probe.getsockname()[0])

@@ -1,5 +1,6 @@
 """A cluster's credentials and address. Those of one that other machines join last from start to start."""
 
+import ipaddress
 import logging
 import socket
 from pathlib import Path
@@ -10,14 +11,18 @@ from rdi.errors import ConfigurationError
 from rdi.flink.credentials import Membership
 from rdi.flink.settings import ADDRESS, RPC_PORT, ClusterSettings
 from rdi.state import StateFolder
+from rdi.store.stages import Deployment
 
 log = logging.getLogger(__name__)
 
+_COPY_IT = "copy flink/<pipeline>.json from the state folder"
 
-def of(pipeline: str, settings: ClusterSettings, state_dir: Path) -> Membership:
+
+def of(deployment: Deployment, settings: ClusterSettings, state_dir: Path) -> Membership:
     if not settings.is_shared:
         return _with_options(Membership.new(with_certificate=False), settings)
-    state, name = StateFolder(state_dir), f"flink/{pipeline}.json"
+    _check_servers_are_shared(deployment)
+    state, name = StateFolder(state_dir), f"flink/{deployment.name}.json"
     state.folder("flink")
     stored = read(state.path / name) if state.read(name) else Membership.new(with_certificate=True)
     membership = _with_options(stored, settings)
@@ -26,16 +31,36 @@ def of(pipeline: str, settings: ClusterSettings, state_dir: Path) -> Membership:
     return membership
 
 
+def _check_servers_are_shared(deployment: Deployment) -> None:
+    """On another machine a loopback address leads to another Redis, which would get part of the writes."""
+    targets = deployment.pipeline.config.targets
+    servers = {f"the target {name!r}": target.connection for name, target in targets.items()}
+    for name, server in ({"the RDI database": deployment.database} | servers).items():
+        if _is_this_machine(server.host):
+            raise ConfigurationError(
+                f"other machines can join this Flink cluster, but cannot reach {name} at {server.host}",
+                f"name it by an address that all of them reach, or remove {ADDRESS}",
+            )
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower() == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
 def read(file: Path) -> Membership:
     try:
         membership = msgspec.json.decode(file.read_bytes(), type=Membership)
     except (OSError, msgspec.DecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not a cluster's file"
-        raise ConfigurationError(
-            f"cannot read {file}: {cause}", "copy flink/<pipeline>.json from the state folder"
-        ) from None
+        raise ConfigurationError(f"cannot read {file}: {cause}", _COPY_IT) from None
     if membership.format != 1:
         raise ConfigurationError(f"{file} has format {membership.format}", "upgrade OpenRDI")
+    if not (membership.keystore and ADDRESS in membership.options and RPC_PORT in membership.options):
+        raise ConfigurationError(f"{file} lacks the cluster's certificate or address", _COPY_IT)
     return membership
 
 
@@ -44,9 +69,9 @@ def _with_options(membership: Membership, settings: ClusterSettings) -> Membersh
     return msgspec.structs.replace(membership, options={RPC_PORT: port} | settings.options)
 
 
-def free_port(host: str) -> int:
+def free_port(host: str, setting: str = ADDRESS) -> int:
     try:
         with socket.create_server((host, 0)) as probe:
             return int(probe.getsockname()[1])
     except OSError as error:
-        raise ConfigurationError(f"cannot listen on {host}: {error.strerror}", f"correct {ADDRESS}") from None
+        raise ConfigurationError(f"cannot listen on {host}: {error.strerror}", f"correct {setting}") from None

@@ -1,7 +1,6 @@
 """What the job's three operators do. Flink calls each from one thread, with a whole batch as a record.
 
-Flink never tells an embedded Python function that it was cancelled. So each has an event loop that
-runs only during a call: once the calls end, so do its lease and its notes.
+Each has an event loop that runs only during a call: once the calls end, so do its lease and its notes.
 """
 
 import asyncio
@@ -21,8 +20,10 @@ import anyio
 
 from rdi import logs
 from rdi.flink import parcels
+from rdi.flink.attempt import Attempt, JavaThread
 from rdi.flink.board import READER, Board, Note
 from rdi.flink.credentials import KEY_FILE_VARIABLE, unseal
+from rdi.flink.metrics import add_to_tally
 from rdi.flink.parcels import Message, Parcel
 from rdi.flink.window import Window
 from rdi.report import Phase
@@ -47,27 +48,30 @@ class Order:
 
 
 class Operator:
-    def __init__(self, sealed_order: str) -> None:
+    def __init__(self, sealed_order: str, thread: JavaThread) -> None:
         self.order: Order = unseal(sealed_order, Path(os.environ[KEY_FILE_VARIABLE]).read_text())
         logs.set_up(self.order.log_settings)
         gc.set_threshold(100_000)
         sys.setswitchinterval(0.001)  # the operators of a TaskManager share one interpreter
-        self.loop = asyncio.new_event_loop()  # uvloop takes a Java thread for the main one, and fails
         self.stages = Stages(self.order.deployment)
         self.board = Board(self.stages.database_link(), self.order.deployment.keys, self.order.cluster)
         self.epoch = "0"
+        self.attempt = Attempt(thread, self.close_links)
+
+    def close_links(self) -> None:
+        self.stages.close()
 
 
 class ReadOperator(Operator):
-    def __init__(self, sealed_order: str) -> None:
-        super().__init__(sealed_order)
+    def __init__(self, sealed_order: str, thread: JavaThread) -> None:
+        super().__init__(sealed_order, thread)
         self._phase: Phase = "standby"
         self._is_wanted = False
         self._read: asyncio.Queue[list[Message]] = asyncio.Queue(1)
-        self._work = self.loop.create_task(self._serve())
+        self._work = self.attempt.loop.create_task(self._serve())
 
     def tick(self) -> list[Message]:
-        return self.loop.run_until_complete(self._next())
+        return self.attempt.run(self._next())
 
     async def _next(self) -> list[Message]:
         if self._work.done():
@@ -128,20 +132,22 @@ class ReadOperator(Operator):
 class _Downstream(Operator):
     """Tells the board of its outages, which it waits out inside a call."""
 
-    def __init__(self, sealed_order: str) -> None:
-        super().__init__(sealed_order)
+    def __init__(self, sealed_order: str, thread: JavaThread) -> None:
+        super().__init__(sealed_order, thread)
         self._name = secrets.token_hex(4)
         self._posted = Note("", [])
-        self._noting = self.loop.create_task(self._keep_noting())
+        self._noting = self.attempt.loop.create_task(self._keep_noting())
 
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
-        result = self.loop.run_until_complete(work)
+        result = self.attempt.run(work)
         if self._posted.troubles:
-            self.loop.run_until_complete(self._post())
+            self.attempt.run(self._post())
         return result
 
     def note(self) -> Note:
-        return Note(self.epoch, self.stages.retry.troubles)
+        troubles = self.stages.retry.troubles
+        # The beat shows that the outage goes on, also to a new term or a new board.
+        return Note(self.epoch, troubles, beat=self._posted.beat + 1 if troubles else 0)
 
     async def _keep_noting(self) -> None:
         while True:
@@ -157,8 +163,8 @@ class _Downstream(Operator):
 
 
 class TransformOperator(_Downstream):
-    def __init__(self, sealed_order: str) -> None:
-        super().__init__(sealed_order)
+    def __init__(self, sealed_order: str, thread: JavaThread) -> None:
+        super().__init__(sealed_order, thread)
         self._engine = Engine(self.order.deployment.pipeline, {}, self.stages.ask, shares_loop=False)
 
     def transform(self, message: Message) -> Message:
@@ -170,8 +176,8 @@ class TransformOperator(_Downstream):
 class WriteOperator(_Downstream):
     """Batches of a stream overtake each other among the transforms, so it restores their order."""
 
-    def __init__(self, sealed_order: str) -> None:
-        super().__init__(sealed_order)
+    def __init__(self, sealed_order: str, thread: JavaThread) -> None:
+        super().__init__(sealed_order, thread)
         self._term: Stages | None = None
         self._early: dict[tuple[str, int], Parcel] = {}
         self._next: dict[str, int] = {}
@@ -198,9 +204,13 @@ class WriteOperator(_Downstream):
         prepared = parcel.prepared
         assert prepared
         await self._writer.write([prepared])
-        if prepared.faults:
-            prepared.batch = parcels.batch_in(parcel)
+        prepared.batch = parcels.batch_in(parcel)
+        await add_to_tally(self.board.link, parcel.ownership.keys, prepared)
         await self._ledger.acknowledge([self._ledger.receipt(prepared)])
+
+    def close_links(self) -> None:
+        self._end_term()
+        super().close_links()
 
     def _begin_term(self, ownership: Ownership) -> None:
         self._end_term()

@@ -4,6 +4,7 @@ import anyio
 
 from rdi.resp import pack_command
 from rdi.store.keys import GROUP
+from rdi.store.lease import OwnershipLost
 from rdi.store.link import Link
 from rdi.store.retry import Retrier
 from rdi.transform.batch import Batch
@@ -31,11 +32,15 @@ class Window:
         await self._wait_until_below(1)
 
     async def _wait_until_below(self, limit: int) -> None:
-        pause = 0.0
+        pause, session = 0.0, None
         while self._bytes >= limit:
             await anyio.sleep(pause)
             pause = min(pause * 1.5 or _FIRST_PAUSE, _LONGEST_PAUSE)
             await self._retry(self._link, self._forget_done)
+            if session not in (None, self._link.session):
+                # A crash or failover may have made finished batches pending again, and nobody has them.
+                raise OwnershipLost
+            session = self._link.session
 
     async def _forget_done(self) -> None:
         streams = list({stream for stream, _ in self._sizes})
