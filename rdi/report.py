@@ -21,7 +21,6 @@ class Collecting(Struct):
     events: dict[str, int] = field(default_factory=dict)  # since the start, by opcode
     last_event_ms: int | None = None
     behind_source_ms: int | None = None  # from the latest commit to our reading it
-    slot_lag_bytes: int | None = None
 
 
 class Timing(Struct):
@@ -56,9 +55,17 @@ class Processing(Struct):
     lag_ms: int = 0  # from the source's commit to that write
 
 
+class FlinkCluster(Struct):
+    """While its JobManager answers."""
+
+    rest_url: str
+    taskmanagers: int
+
+
 class Report(Struct):
     phase: Phase = "starting"
     troubles: list[Trouble] = field(default_factory=list)  # going on now, and being retried
     failure: Trouble | None = None  # why the process is ending
     collecting: Collecting | None = None
     processing: Processing | None = None
+    flink: FlinkCluster | None = None

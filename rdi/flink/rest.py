@@ -11,6 +11,7 @@ logging.getLogger("httpx").setLevel(logging.WARNING)  # it would log each reques
 
 
 class Look(NamedTuple):
+    rest_url: str
     taskmanagers: set[str]
     state: str = "UNKNOWN"
     is_running: bool = False  # every subtask has opened its function
@@ -32,15 +33,15 @@ class Rest:
             for job in (await self.get("/jobs/overview"))["jobs"]:
                 tasks = job["tasks"]
                 if job["state"] == "RUNNING" and 0 < tasks["running"] == tasks["total"]:
-                    return Look(taskmanagers, "RUNNING", True)
+                    return Look(self.url, taskmanagers, "RUNNING", True)
                 history = (await self.get(f"/jobs/{job['jid']}/exceptions", maxExceptions="1"))[
                     "exceptionHistory"
                 ]
                 causes = (root_cause(entry["stacktrace"]) for entry in history["entries"])
-                return Look(taskmanagers, job["state"], False, next(causes, None))
+                return Look(self.url, taskmanagers, job["state"], False, next(causes, None))
         except httpx.HTTPError:
             return None
-        return Look(taskmanagers)
+        return Look(self.url, taskmanagers)
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -49,7 +49,7 @@ class Component(BaseModel):
     def of(cls, view: ComponentView) -> "Component":
         return cls(
             name=view.name, type=view.type, version=VERSION, status=view.status,
-            replicas=int(view.status != "stopped"), errors=[each.message for each in view.troubles] or None,
+            replicas=metrics.replicas(view), errors=[each.message for each in view.troubles] or None,
             metric_collections=metrics.collection_names(view),
         )  # fmt: skip
 

@@ -1,11 +1,10 @@
-"""The classic processor's metrics."""
+"""The classic processor's metrics. All but the batch timings are also given for a Flink pipeline."""
 
 import time
 from collections.abc import Callable
 from importlib.metadata import version
 from operator import attrgetter
 
-from rdi.service.components import PROCESSOR
 from rdi.service.metrics.exposition import Metric, Reading
 from rdi.service.metrics.facts import ProcessorFacts, Stream
 
@@ -61,7 +60,8 @@ def _lag(facts: ProcessorFacts) -> Reading:
 
 
 def _restarts(facts: ProcessorFacts) -> Reading:
-    return next((each.restarts for each in facts.view.components if each.name == PROCESSOR), None)
+    restarts = [each.restarts for each in facts.view.components if not each.source]
+    return sum(restarts) if restarts else None
 
 
 # fmt: off

@@ -1,18 +1,31 @@
 """The metric collections of API v2, which `redis-di describe` sums up."""
 
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import msgspec
 
+from rdi.flink.metrics import ANY_TARGET, BACK_PRESSURED, BUSY, IDLE
 from rdi.report import Processing
+from rdi.service.components import FLINK_PROCESSOR
 from rdi.service.metrics.facts import CollectorFacts, ProcessorFacts, Stream
 from rdi.service.metrics.probe import Probe
 from rdi.service.service import Service
 from rdi.service.status import ComponentView, View
 
 _TIMES = ("read_time", "transform_time", "write_time", "process_time", "ack_time", "total_time")
+_OF_FLINK_TASKS = {
+    "busy_ms_per_sec": BUSY,
+    "idle_ms_per_sec": IDLE,
+    "back_pressured_ms_per_sec": BACK_PRESSURED,
+}
+_OF_FLINK_JOB = {
+    "completed_checkpoints": "numberOfCompletedCheckpoints",
+    "failed_checkpoints": "numberOfFailedCheckpoints",
+    "job_restarts": "numRestarts",
+}
 
 
 class Collection(NamedTuple):
@@ -25,6 +38,13 @@ def collection_names(component: ComponentView) -> list[str]:
     return [component.name]
 
 
+def replicas(component: ComponentView) -> int:
+    """For Flink, the TaskManagers that have joined."""
+    if component.name == FLINK_PROCESSOR:
+        return component.report.flink.taskmanagers if component.report.flink else 0
+    return int(component.status != "stopped")
+
+
 def collections(service: Service, view: View) -> list[Collection]:
     # All probes start before any is waited for, so silent servers cost one wait in all.
     collectors = {
@@ -32,13 +52,12 @@ def collections(service: Service, view: View) -> list[Collection]:
         for each in view.components
         if each.source
     }
+    processors = cache(partial(ProcessorFacts, service.client, view))  # a handover has two
     return [
         Collection(
             each.name,
             each.name,
-            _collector(*collectors[each.name])
-            if each.source
-            else _processor(ProcessorFacts(service.client, view)),
+            _collector(*collectors[each.name]) if each.source else _processor(processors(), each),
         )
         for each in view.components
     ]
@@ -49,13 +68,13 @@ def _position(service: Service, view: View, source: str) -> Probe[str | None]:
     return Probe(state, partial(service.client.hget, state, "position"))
 
 
-def _processor(facts: ProcessorFacts) -> dict[str, Any]:
-    pipeline, streams = facts.view.pipeline, facts.streams
+def _processor(facts: ProcessorFacts, component: ComponentView) -> dict[str, Any]:
+    is_flink, streams = component is facts.flink, facts.streams
     return {
-        "type": pipeline.config.processors.type if pipeline else None,
+        "type": "flink" if is_flink else "classic",
         "connections": {name: {"connected": answers} for name, answers in facts.connections.items()},
         "streams": None if streams is None else {name: _stream(each) for name, each in streams.items()},
-        "performance": _performance(facts.processing),
+        "performance": _flink_performance(facts) if is_flink else _performance(facts.processing),
         "lag_ms": facts.lag_ms,
     } | _database_error(facts.error)
 
@@ -76,6 +95,19 @@ def _performance(processing: Processing | None) -> dict[str, float]:
     figures |= {f"{name}_avg": getattr(total, f"{name}_ms") / batches for name in _TIMES}
     figures["rec_per_sec_avg"] = total.rec_per_sec
     return {name: round(figure, 3) for name, figure in figures.items()}
+
+
+def _flink_performance(facts: ProcessorFacts) -> dict[str, float]:
+    found: dict[str, float] = {}
+    if facts.tally:
+        found["rec_per_sec"] = facts.tally.records_a_second.get(ANY_TARGET, 0)
+    if facts.figures:
+        of_job, of_tasks = facts.figures
+        found |= {
+            ours: fmean(of_tasks[name].values()) for ours, name in _OF_FLINK_TASKS.items() if of_tasks[name]
+        }
+        found |= {ours: int(of_job[name]) for ours, name in _OF_FLINK_JOB.items() if name in of_job}
+    return {name: round(figure, 3) for name, figure in found.items()}
 
 
 def _collector(facts: CollectorFacts, position: Probe[str | None]) -> dict[str, Any]:

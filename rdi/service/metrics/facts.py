@@ -9,14 +9,15 @@ import redis
 
 from rdi.collector.postgres import slots
 from rdi.collector.postgres.settings import Settings
+from rdi.flink.metrics import ANY_TARGET, Figures, Tally, read_figures, read_tally
 from rdi.pipeline.config import RedisConnection
 from rdi.pipeline.sources import Source
 from rdi.report import Collecting, Processing
-from rdi.service.components import PROCESSOR, collector_name
-from rdi.service.metrics.probe import Probe
+from rdi.service.components import FLINK_PROCESSOR, PROCESSOR, collector_name
+from rdi.service.metrics.probe import PATIENCE_SECONDS, Probe
 from rdi.service.status import ComponentView, View
 from rdi.store import connect, overview
-from rdi.store.keys import Keys
+from rdi.store.keys import GROUP, Keys
 from rdi.store.meter import now_ms
 
 # Streams can be empty while a collector is far behind; then only the latest write shows the lag.
@@ -41,6 +42,16 @@ class ProcessorFacts:
             for name, target in targets.items()
         }
         database = Probe((view.name, "streams"), partial(_read_streams, client, view.keys))
+        self.flink = _component(view, FLINK_PROCESSOR)
+        self.figures: Figures | None = None
+        self.tally: Tally | None = None
+        self.unacknowledged: int | None = None
+        if self.flink:
+            progress = Probe((view.name, "tally"), partial(_read_progress, client, view.keys))
+            if cluster := self.flink.report.flink:
+                question = partial(read_figures, cluster.rest_url, PATIENCE_SECONDS)
+                self.figures = Probe((view.name, "flink"), question).answer()
+            self.tally, self.unacknowledged = progress.answer() or (None, None)
         self.streams = database.answer()
         self.error = database.error
         self.connections = {name: bool(ping.answer()) for name, ping in pings.items()}
@@ -61,8 +72,12 @@ class ProcessorFacts:
         lags = [stream.lag_ms for stream in self.streams.values() if stream.counts.pending]
         if not lags and not all(collector.connected for collector in self._collectors):
             return None  # changes may be waiting in the source
-        if self.processing and now_ms() - self.processing.written_ms < _RECENT_WRITE_MS:
-            lags.append(self.processing.lag_ms)
+        writes = [(self.processing.written_ms, self.processing.lag_ms)] if self.processing else []
+        if self.tally and self.tally.written_ms:
+            writes.append((self.tally.written_ms[ANY_TARGET], self.tally.lag_ms))
+        written_ms, lag_ms = max(writes, default=(0, 0))  # in a handover, either processor's
+        if now_ms() - written_ms < _RECENT_WRITE_MS:
+            lags.append(lag_ms)
         return max(lags, default=0)
 
 
@@ -113,6 +128,14 @@ def _read_streams(client: Any, keys: Keys) -> dict[str, Stream]:
         entry = oldest.get(name, overview.Oldest(now, now))
         streams[name] = Stream(counts, max(0, now - entry.arrival), max(0, now - entry.commit))
     return streams
+
+
+def _read_progress(client: Any, keys: Keys) -> tuple[Tally, int]:
+    requests = client.pipeline(transaction=False)
+    for stream in set(client.scan_iter(keys.stream_pattern, count=1000, _type="stream")):
+        requests.xinfo_groups(stream)
+    groups = (group for reply in requests.execute() for group in reply)
+    return read_tally(client, keys), sum(group["pending"] for group in groups if group["name"] == GROUP)
 
 
 def _ping(target: RedisConnection) -> bool:

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from rdi.pipeline.names import DEFAULT_PIPELINE
 from rdi.service.errors import NotFound
-from rdi.service.metrics import classic, collector, operator
+from rdi.service.metrics import classic, collector, flink, operator
 from rdi.service.metrics.exposition import Page
 from rdi.service.metrics.facts import CollectorFacts, ProcessorFacts
 from rdi.service.service import Service
@@ -27,7 +27,8 @@ def router(service: Service) -> APIRouter:
         view = service.view(pipeline)
         if not service.is_leader:  # or a sum over both services would count each record twice
             return _reply(Page())
-        return _reply(Page().add(classic.METRICS, ProcessorFacts(service.client, view)))
+        facts = ProcessorFacts(service.client, view)
+        return _reply(Page().add(classic.METRICS + flink.METRICS if facts.flink else classic.METRICS, facts))
 
     @routes.get("/{pipeline}/collector-{source}/metrics")
     def of_collector(pipeline: str, source: str) -> Response:
