@@ -70,6 +70,7 @@ class Workplace:
             "taskmanager.bind-host": host,
             "io.tmp.dirs": str(self.folder / "tmp"),
             "web.tmpdir": str(self.folder / "tmp"),
+            "web.timeout": "10s",  # else one frozen TaskManager stops all metrics for ten minutes
             "python.executable": sys.executable,
             "python.client.executable": sys.executable,
         }
