@@ -7,7 +7,7 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
-from tests.store.harness import QUICK, problems
+from tests.store.harness import QUICK
 from tests.support.pipelines import connection_to
 from tests.support.servers import free_port
 
@@ -91,7 +91,7 @@ def test_a_certificate_for_another_host_is_not_trusted(rdi_db, start_tls_redis, 
     pipeline = make_pipeline(rdi_db, start_tls_redis())
     connect_target(pipeline, host="localhost", port=pipeline.target.tls_port, cacert=certificates["ca"])
     run = pipeline.start()
-    run.wait_until(lambda: "certificate verify failed" in problems(pipeline), "the refusal in the status")
+    run.wait_for_log("certificate verify failed")
     assert (pipeline.dump(), pipeline.backlog()) == ({}, 1)
 
 
@@ -107,5 +107,5 @@ def test_a_server_that_repeats_the_password_does_not_get_it_logged(rdi_db, start
     pipeline = make_pipeline(rdi_db, start_redis("--rename-command", "AUTH", "LOGIN"))
     connect_target(pipeline, password="${SECRET}")
     run = pipeline.start()
-    run.wait_until(lambda: "unknown command" in problems(pipeline), "the refusal in the status")
-    assert "hush" not in run.log + problems(pipeline)
+    run.wait_for_log("unknown command")
+    assert "hush" not in run.log

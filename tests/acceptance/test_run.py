@@ -48,9 +48,10 @@ def test_ctrl_c_is_clean_while_the_processor_starts(pipeline):
 
 def test_a_stop_during_an_outage_leaves_the_entries(pipeline):
     pipeline.configure(**QUICK)
+    run = pipeline.start()
+    run.wait_until(lambda: owner(pipeline), "an owner")
     pipeline.target.stop()
     pipeline.insert("item", {"id": 1})
-    run = pipeline.start()
     run.wait_for_log("trying again")
     assert run.stop() == 0
     assert (pipeline.rdi_db.client.xpending(STREAM, GROUP)["pending"], owner(pipeline)) == (1, None)
