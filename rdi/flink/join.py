@@ -28,7 +28,7 @@ async def join(file: Path, host: str | None) -> None:
         own = {
             "taskmanager.host": host,
             "taskmanager.bind-host": host,
-            "taskmanager.registration.timeout": "3650d",
+            "taskmanager.registration.timeout": "200d",  # its scheduler takes at most 248 days
         }
         taskmanager = TaskManager(Workplace(folder, member, host, own), f"taskmanager-{host}")
         log.info("joining the cluster at %s:%d from %s; Flink's log is in %s", *jobmanager, host, folder)

@@ -31,6 +31,10 @@ _QUICK_START = [
     "-XX:+IgnoreUnrecognizedVMOptions",
     "-XX:-UsePerfData",
 ]
+# Flink logs its environment and serves that log, and other variables may hold the pipeline's secrets.
+_INHERITED = re.compile(
+    r"HOME|USER|LANG|LC_\w+|TZ|TZDIR|TMPDIR|LD_LIBRARY_PATH|JAVA_HOME|SSL_CERT_(FILE|DIR)|PYTHON[A-Z]+"
+)
 _LOG_SETTINGS = """
 rootLogger.level = INFO
 rootLogger.appenderRef.file.ref = file
@@ -105,7 +109,7 @@ class Workplace:
             f"-Dlog4j.configurationFile={self.folder / 'log4j.properties'}", "-cp", _class_path(jars),
             entry_point, "--configDir", str(self.folder), *memory_options, *arguments,
         ]  # fmt: skip
-        environment = os.environ | {
+        environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | {
             # The embedded Python takes its packages from the first python3 on the PATH.
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
             # Else glibc maps, faults in and unmaps fresh memory for each copy of each batch.
