@@ -69,7 +69,8 @@ def test_an_owner_that_froze_overwrites_nothing_and_stands_by(pipeline):
 def test_a_hot_key_changes_in_order(pipeline):
     history = job(data_type="stream", key={"expression": "'history'", "language": "jmespath"})
     history["output"] += job(data_type="hash")["output"]
-    pipeline.configure(history, read_batch_size=37, write_batch_size=5)
+    slots = {"flink": {"taskmanager.numberOfTaskSlots": 3}}  # so that batches can overtake each other
+    pipeline.configure(history, read_batch_size=37, write_batch_size=5, advanced=slots)
     send_rows(pipeline, [{"id": 1, "v": number} for number in range(2000)], op="u")
     keys = pipeline.drain()
     assert [int(entry["v"]) for entry in keys["history"]] == list(range(2000))
