@@ -31,6 +31,8 @@ _QUICK_START = [
     "-XX:+IgnoreUnrecognizedVMOptions",
     "-XX:-UsePerfData",
 ]
+# Members trust the cluster's one certificate and no other. It names no host, as any may join later.
+_ANY_HOST = "-Dorg.apache.flink.shaded.netty4.io.netty.handler.ssl.defaultEndpointVerificationAlgorithm=NONE"
 # Flink logs its environment and serves that log, and other variables may hold the pipeline's secrets.
 _INHERITED = re.compile(
     r"HOME|USER|LANG|LC_\w+|TZ|TZDIR|TMPDIR|LD_LIBRARY_PATH|JAVA_HOME|SSL_CERT_(FILE|DIR)|PYTHON[A-Z]+"
@@ -104,7 +106,7 @@ class Workplace:
         jars = [*sorted(self._home.glob("lib/*.jar")), *self._home.glob("opt/flink-python-*.jar")]
         flags = shlex.split(" ".join([self._java_options, *users]))
         argv = [
-            installation.java(), *memory_flags, *_QUICK_START, *flags,
+            installation.java(), *memory_flags, *_QUICK_START, _ANY_HOST, *flags,
             f"-Djava.io.tmpdir={self.folder / 'tmp'}", f"-Dlog.file={self.log_file(name)}",
             f"-Dlog4j.configurationFile={self.folder / 'log4j.properties'}", "-cp", _class_path(jars),
             entry_point, "--configDir", str(self.folder), *memory_options, *arguments,
