@@ -3,6 +3,7 @@
 import ssl
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -91,6 +92,20 @@ class Client:
 
     def info(self) -> Json:
         return dict(_content(self._send("GET", "/api/v2/info")))
+
+    @cached_property
+    def _title(self) -> object:
+        try:
+            return _content(self._send("GET", "/openapi.json"))["info"]["title"]
+        except (RdiError, KeyError, TypeError):
+            return None
+
+    def is_openrdi(self) -> bool:
+        return self._title == "OpenRDI"
+
+    @property
+    def is_local(self) -> bool:
+        return not self._connection.may_use_proxy
 
     def pipelines(self) -> list[Json]:
         return list(self.request("GET", "/pipelines"))

@@ -1,0 +1,134 @@
+"""Changes single settings in YAML text, and leaves every other character as it is."""
+
+import re
+from collections.abc import Iterator
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode
+
+Path = tuple[str, ...]
+_Pair = tuple[Node, Node]
+_ALIAS = "alias"
+
+
+class _Composer(yaml.SafeLoader):
+    def compose_node(self, parent: Node | None, index: int) -> Node | None:
+        """An alias stays a node of its own, at its own place in the text."""
+        if self.check_event(yaml.AliasEvent):
+            event = self.get_event()  # type: ignore[no-untyped-call]
+            return ScalarNode(_ALIAS, event.anchor, event.start_mark, event.end_mark)
+        return super().compose_node(parent, index)
+
+
+def written(text: str, path: Path) -> str | None:
+    """A single value as it was typed, quotes and all; None unless it stands at that very place."""
+    _, pair, rest = _find(text, path)
+    if not pair or rest or not isinstance(pair[1], ScalarNode):
+        return None
+    return text[pair[1].start_mark.index : pair[1].end_mark.index] or None
+
+
+def put(text: str, path: Path, value: str) -> str:
+    """`value` is YAML. Sections that are missing on the way are added."""
+    mapping, pair, rest = _find(text, path)
+    if pair is None:
+        return _add(text, mapping, rest, value)
+    key, old = pair
+    start, end = old.start_mark.index, old.end_mark.index
+    if not rest:
+        quote = (
+            old.style if isinstance(old, ScalarNode) and old.style in ("'", '"') and value.isalpha() else ""
+        )
+        anchor = re.match(r"(&\S+\s+)?", text[start:end])
+        return f"{text[:start]}{' ' * (start == end)}{anchor[0] if anchor else ''}{quote}{value}{quote}{text[end:]}"
+    inherited = f"*{old.value}" if old.tag == _ALIAS else None
+    if mapping.flow_style:
+        return (
+            text[:start]
+            + "{"
+            + (f"<<: {inherited}, " if inherited else "")
+            + _inline(rest, value)
+            + "}"
+            + text[end:]
+        )
+    # An empty section or an alias becomes a block, below whatever comment ends the line.
+    column = key.start_mark.column + _step(text)
+    lines = [" " * column + f"<<: {inherited}"] if inherited else []
+    text = text[:start].rstrip(" ") + text[end:] if start < end else text
+    return _insert_lines(text, key.end_mark.index, lines + _block(rest, value, column, _step(text)))
+
+
+def remove(text: str, path: Path) -> str:
+    """Leaves a setting that comes from an alias, or whose value has an anchor that others may use."""
+    mapping, pair, rest = _find(text, path)
+    if not pair or rest or text.startswith("&", pair[1].start_mark.index):
+        return text
+    start, end = pair[0].start_mark.index, _end_of(pair[1])
+    if not mapping.flow_style:
+        return text[: text.rfind("\n", 0, start) + 1] + text[_next_line(text, end) :]
+    if following := re.match(r"\s*,[ \t]*", text[end:]):
+        return text[:start] + text[end + following.end() :]
+    return re.sub(r",[ \t]*\Z", "", text[:start]) + text[end:]
+
+
+def _find(text: str, path: Path) -> tuple[MappingNode, _Pair | None, Path]:
+    """The deepest mapping on the path, the pair there that the path goes on to, and what is left of it."""
+    mapping = yaml.compose(text, _Composer)
+    while True:
+        pair = next((pair for pair in mapping.value if pair[0].value == path[0]), None)
+        if pair is None:
+            return mapping, None, path
+        path = path[1:]
+        if not path or not isinstance(pair[1], MappingNode):
+            return mapping, pair, path
+        mapping = pair[1]
+
+
+def _add(text: str, mapping: MappingNode, path: Path, value: str) -> str:
+    if mapping.flow_style:
+        at = _end_of(mapping.value[-1][1]) if mapping.value else mapping.end_mark.index - 1
+        return text[:at] + ", " * bool(mapping.value) + _inline(path, value) + text[at:]
+    column = mapping.value[0][0].start_mark.column
+    return _insert_lines(text, _end_of(mapping), _block(path, value, column, _step(text)))
+
+
+def _inline(path: Path, value: str) -> str:
+    if value.startswith("${"):  # braces end a plain value in this style
+        value = f'"{value}"'
+    return ": {".join(path) + f": {value}" + "}" * (len(path) - 1)
+
+
+def _block(path: Path, value: str, column: int, step: int) -> list[str]:
+    lines = [" " * (column + depth * step) + f"{name}:" for depth, name in enumerate(path)]
+    return [*lines[:-1], f"{lines[-1]} {value}"]
+
+
+def _insert_lines(text: str, after: int, lines: list[str]) -> str:
+    newline = "\r\n" if "\r\n" in text else "\n"
+    at = _next_line(text, after)
+    if not text[:at].endswith("\n"):
+        return text + newline + newline.join(lines)
+    return text[:at] + newline.join(lines) + newline + text[at:]
+
+
+def _next_line(text: str, at: int) -> int:
+    """A block scalar already ends with its line."""
+    return at if text[at - 1] == "\n" else text.find("\n", at) + 1 or len(text)
+
+
+def _end_of(node: Node) -> int:
+    """A block's own mark lies past the comments that follow it."""
+    while not isinstance(node, ScalarNode) and not getattr(node, "flow_style", True):
+        node = node.value[-1][1] if isinstance(node, MappingNode) else node.value[-1]
+    return int(node.end_mark.index)
+
+
+def _step(text: str) -> int:
+    """How far this file indents."""
+    return next(_steps(yaml.compose(text, _Composer)), 2)
+
+
+def _steps(root: MappingNode) -> Iterator[int]:
+    for key, value in root.value:
+        if isinstance(value, MappingNode) and not value.flow_style:
+            yield value.value[0][0].start_mark.column - key.start_mark.column

@@ -1,0 +1,130 @@
+"""What the API tells of a pipeline. RDI does not describe its metric collections, so each fact from them
+is looked for by name, and may be unknown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from rdi.cli.client import ApiError, Client, Json, errors_of
+
+_COLLECTORS = ("debezium-collector", "riotx-collector")
+
+
+@dataclass(frozen=True)
+class State:
+    pipeline: Json
+
+    @property
+    def errors(self) -> list[str]:
+        return errors_of(self.pipeline)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.pipeline.get("status") == "error"
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.pipeline.get("status") == "started" and bool(self.pipeline.get("current"))
+
+    def _statuses(self, *types: str) -> list[str]:
+        """Of the components of these types that have not stopped."""
+        components = [
+            each for each in self.pipeline.get("components") or [] if each["type"].startswith(types)
+        ]
+        return [status for each in components if (status := each.get("status", "unknown")) != "stopped"]
+
+    @property
+    def collectors(self) -> list[str]:
+        return self._statuses(*_COLLECTORS)
+
+    def processor(self, kind: str) -> list[str]:
+        return self._statuses("flink-processor" if kind == "flink" else "stream-processor")
+
+    def runs_only(self, kind: str) -> bool:
+        other = "classic" if kind == "flink" else "flink"
+        return self.is_healthy and set(self.processor(kind)) == {"started"} and not self.processor(other)
+
+    def is_flowing(self, collectors: int) -> bool:
+        """Whether changes reach the target, on whichever processor."""
+        is_processing = any(set(self.processor(kind)) == {"started"} for kind in ("classic", "flink"))
+        return is_processing and self.collectors.count("started") >= collectors
+
+    def __str__(self) -> str:
+        parts = (f"{each['name']} {each.get('status')}" for each in self.pipeline.get("components") or [])
+        return "; ".join(
+            [f"the pipeline is {self.pipeline.get('status')} ({', '.join(parts)})", *self.errors]
+        )
+
+
+@dataclass(frozen=True)
+class Metrics:
+    collections: list[Json]
+    collector_names: set[str]
+
+    @classmethod
+    def read(cls, api: Client, name: str, state: State) -> "Metrics":
+        try:
+            collections = api.metric_collections(name)
+        except ApiError:
+            collections = []
+        components = state.pipeline.get("components") or []
+        running = (
+            each for each in components if each["type"] in _COLLECTORS and each.get("status") != "stopped"
+        )
+        return cls(collections, {each["name"] for each in running})
+
+    def _values(self, component: str | None, *names: str) -> list[Any]:
+        chosen = (each["metrics"] for each in self.collections if component in (None, each["component"]))
+        return [
+            value
+            for metrics in chosen
+            for name, value in _facts(metrics)
+            if name in names and value is not None
+        ]
+
+    def snapshots(self) -> dict[str, bool | None]:
+        """For each running collector, whether its snapshot has finished; None if it does not say."""
+        return {name: self._snapshot_is_done(name) for name in sorted(self.collector_names)}
+
+    def _snapshot_is_done(self, collector: str) -> bool | None:
+        words = {str(value).lower() for value in self._values(collector, "syncmode", "snapshotstatus")}
+        if "completed" not in words and words & {"snapshot", "running", "paused", "failed"}:
+            return False
+        if any(self._values(collector, "snapshotrunning", "snapshotpaused")):
+            return False
+        is_done = words & {"streaming", "cdc", "completed"} or any(
+            self._values(collector, "snapshotcompleted")
+        )
+        return True if is_done else None
+
+    def positions(self) -> dict[str, int]:
+        found = {each["component"]: self._values(each["component"], "position") for each in self.collections}
+        return {
+            name: int(values[0]) for name, values in found.items() if values and str(values[0]).isdecimal()
+        }
+
+    def streams(self) -> dict[str, Json]:
+        """The statistics of each input stream, by its name without the prefix."""
+        tables = [table for table in self._values(None, "streams") if isinstance(table, dict)]
+        return {
+            name.rpartition("}:")[2]: row
+            for table in tables
+            for name, row in table.items()
+            if isinstance(row, dict)
+        }
+
+
+def _facts(metrics: Any) -> Iterator[tuple[str, Any]]:
+    for name, value in metrics.items() if isinstance(metrics, dict) else ():
+        yield name.lower().replace("_", ""), value
+        if name not in ("streams", "snapshot_tables"):
+            yield from _facts(value)
+
+
+def arrival_ms(statistics: Json) -> float | None:
+    try:
+        arrival = datetime.fromisoformat(statistics["last_arrival"])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return arrival.timestamp() * 1000 if arrival.tzinfo else None

@@ -1,0 +1,152 @@
+"""Everything that can be known before a migration. It changes nothing."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from migrate import effects, rewrite
+from migrate.folder import Document, Folder
+from migrate.observe import Metrics, State, arrival_ms
+from migrate.site import Site
+from rdi.cli.client import ApiError
+from rdi.errors import ConfigurationError, RdiError
+from rdi.pipeline.masking import MASK
+
+_CLOCK_MS = 2000
+
+
+@dataclass(frozen=True)
+class Choices:
+    live: bool = False
+    keep_classic_settings: bool = False
+    accept_null_merge: bool = False
+    accept_rejections: bool = False
+    snapshots_done: bool = False
+    max_taskmanagers: int | None = None
+
+
+def preflight(site: Site, state: State, folder: Folder, choices: Choices) -> tuple[str, int | None]:
+    """Gives the new config, and the number of TaskManagers written in it."""
+    if not state.runs_only("classic"):
+        raise RdiError(f"only a healthy pipeline on the classic processor can be migrated, and {state}")
+    if choices.live and not site.api.is_openrdi():
+        raise ConfigurationError(
+            "--live needs OpenRDI's handover, and this service is another", "leave it out"
+        )
+    metrics = site.metrics(state)
+    _check_snapshots(metrics, choices)
+    if different := differences(folder.document, state.pipeline["config"]):
+        raise ConfigurationError(
+            f"{folder.path} differs from what is deployed, in {', '.join(different[:5])}",
+            "deploy it first, or migrate a folder from `redis-di export`",
+        )
+    if not os.access(folder.path, os.W_OK) or not os.access(folder.config_file.resolve().parent, os.W_OK):
+        raise ConfigurationError(f"cannot write to {folder.path}")
+    check_database(site, metrics)
+    effects.refuse_other_data(folder.document)
+    text, taskmanagers = _config_that_fits(site, folder, choices)
+    site.console.tell("\n".join(rewrite.diff(folder.text, text)))
+    for remark in effects.remarks(folder.document):
+        site.console.tell(f"Note: {remark}")
+    if example := effects.null_changes(folder.document):
+        site.console.tell("\n".join(["On Flink a null removes the member that classic stores:", *example]))
+        if not choices.accept_null_merge:
+            raise RdiError(
+                "the move would change how nulls merge", "pass --accept-null-merge if readers cope"
+            )
+    return text, taskmanagers
+
+
+def _check_snapshots(metrics: Metrics, choices: Choices) -> None:
+    for collector, is_done in metrics.snapshots().items():
+        if is_done is False:
+            raise RdiError(
+                f"the snapshot of {collector} is not finished", "wait: a pause would start it again"
+            )
+        if is_done is None and not choices.snapshots_done:
+            raise RdiError(
+                f"the API does not tell whether the snapshot of {collector} is finished",
+                "if `redis-di describe` shows it streaming, pass --snapshots-done",
+            )
+
+
+def check_database(site: Site, metrics: Metrics) -> None:
+    """An empty or foreign database would pass any drain check."""
+    found = site.streams.inputs()
+    doubt = None if found else f"it has no stream with the hash tag {site.streams.tag}"
+    for name, statistics in metrics.streams().items():
+        arrival = arrival_ms(statistics)
+        if name not in found:
+            doubt = f"it lacks the stream {name}"
+        elif arrival and found[name].last_id[0] < arrival - _CLOCK_MS:
+            doubt = f"its stream {name} ends before the last entry that the pipeline processed"
+    queues = site.streams.dlqs()
+    for name, queue in site.api.dlqs(site.name).items():
+        if isinstance(queue, dict) and queue.get("total_count") and name not in queues:
+            doubt = f"it lacks the dead-letter queue {name}"
+    if doubt := doubt or _ahead_of_the_pipeline(
+        site, {name: stream.last_id[0] for name, stream in found.items() if not stream.length}
+    ):
+        raise ConfigurationError(f"the RDI database given is not this pipeline's: {doubt}", "check --rdi-url")
+
+
+def _ahead_of_the_pipeline(site: Site, processed: dict[str, int]) -> str | None:
+    """What an empty stream has had was processed, so the statistics read after it must know of it."""
+    for name, statistics in site.metrics(site.state()).streams().items():
+        arrival = arrival_ms(statistics)
+        if arrival and site.api.is_openrdi() and processed.get(name, 0) > arrival + _CLOCK_MS:
+            return f"its stream {name} has had entries that the pipeline never saw"
+    return None
+
+
+def _config_that_fits(site: Site, folder: Folder, choices: Choices) -> tuple[str, int | None]:
+    """Dry-run deploys tell whether Flink can run, and with how many TaskManagers."""
+    count = rewrite.wanted_taskmanagers(folder.document)
+    if count:
+        # One core is left to the rest. Of another machine we know nothing.
+        room = max(1, (os.cpu_count() or 1) - 1) if site.api.is_local else 1
+        count = min(count, choices.max_taskmanagers or room)
+    while True:
+        text = rewrite.for_flink(folder.text, count, choices.keep_classic_settings)
+        try:
+            site.api.put(site.name, folder.with_config(text), True, dry_run=True)
+        except ApiError as refusal:
+            if refusal.exit_status != 2:
+                raise
+            if not count or count == 1:
+                raise ConfigurationError(f"the pipeline cannot run on Flink: {refusal.message}") from None
+            count -= 1
+        else:
+            return text, count
+
+
+def differences(local: Document, deployed: Document) -> list[str]:
+    jobs = [sorted(map(repr, map(_plain, each.get("jobs") or []))) for each in (local, deployed)]
+    found = _differences(*(_plain(each | {"jobs": None}) for each in (local, deployed)), ())
+    return [*found, *(["jobs"] if jobs[0] != jobs[1] else [])]
+
+
+def _plain(value: Any) -> Any:
+    """Without what a round trip through JSON may change: order, the type of a scalar, empty sections."""
+    if isinstance(value, dict):
+        members = {name: _plain(value[name]) for name in sorted(value)}
+        if isinstance(value.get("tables"), dict):  # a table is named by its key alone
+            members["tables"] = {
+                name: _plain(table) or "all" for name, table in sorted(value["tables"].items())
+            }
+        return {name: member for name, member in members.items() if member not in (None, {}, [])}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _differences(local: Any, deployed: Any, path: tuple[str, ...]) -> Iterator[str]:
+    if isinstance(local, dict | None) and isinstance(deployed, dict | None):
+        local, deployed = local or {}, deployed or {}
+        for name in sorted(local.keys() | deployed.keys()):
+            yield from _differences(local.get(name), deployed.get(name), (*path, name))
+    elif local != deployed and not (local and deployed == MASK):
+        # A source that `redis-di start --source` has switched on again says what goes without saying.
+        if not (path[-1] == "active" and {local, deployed} == {None, "true"}):
+            yield ".".join(path)

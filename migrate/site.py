@@ -1,0 +1,67 @@
+"""The installation that a command works on."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from migrate.console import Console
+from migrate.folder import Document
+from migrate.journal import Journal
+from migrate.observe import Metrics, State
+from migrate.streams import Streams, find_tag
+from rdi.cli.client import ApiError, Client, Unreachable
+from rdi.errors import RdiError
+
+_POLL_SECONDS = 0.1
+# A pipeline may pass through an error while its components come and go.
+_ERROR_SECONDS = 10
+
+
+@dataclass
+class Site:
+    name: str
+    api: Client
+    database: Any
+    tag: str | None
+    console: Console
+    timeout: float
+
+    @cached_property
+    def journal(self) -> Journal:
+        return Journal(self.database, self.name)
+
+    @cached_property
+    def streams(self) -> Streams:
+        return Streams(self.database, self.tag or find_tag(self.database, self.name))
+
+    def state(self) -> State:
+        return State(self.api.pipeline(self.name))
+
+    def metrics(self, state: State) -> Metrics:
+        return Metrics.read(self.api, self.name, state)
+
+    def deploy(self, document: Document, active: bool = True) -> None:
+        """Unchecked against the servers: an outage of one must not keep us from switching sources back on."""
+        self.api.put(self.name, document, active, validate_tables=False)
+
+    def wait_for(self, what: str, is_there: Callable[[State], bool], through_errors: bool = False) -> State:
+        deadline, healthy_at = time.monotonic() + self.timeout, time.monotonic()
+        while True:
+            try:
+                state = self.state()
+            except (Unreachable, ApiError) as error:  # the service may be restarting
+                seen, healthy_at = error.message, time.monotonic()
+            else:
+                if is_there(state):
+                    return state
+                seen = str(state)
+                if through_errors or not state.has_failed:
+                    healthy_at = time.monotonic()
+            if time.monotonic() > healthy_at + _ERROR_SECONDS:
+                raise RdiError(f"while waiting for {what}, {seen}")
+            if time.monotonic() > deadline:
+                raise RdiError(f"waited {self.timeout:g} s for {what}, and {seen}")
+            self.console.progress(f"waiting for {what}")
+            time.sleep(_POLL_SECONDS)
