@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode
@@ -12,7 +13,7 @@ _ALIAS = "alias"
 
 
 class _Composer(yaml.SafeLoader):
-    def compose_node(self, parent: Node | None, index: int) -> Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         """An alias stays a node of its own, at its own place in the text."""
         if self.check_event(yaml.AliasEvent):
             event = self.get_event()  # type: ignore[no-untyped-call]
@@ -40,7 +41,8 @@ def put(text: str, path: Path, value: str) -> str:
             old.style if isinstance(old, ScalarNode) and old.style in ("'", '"') and value.isalpha() else ""
         )
         anchor = re.match(r"(&\S+\s+)?", text[start:end])
-        return f"{text[:start]}{' ' * (start == end)}{anchor[0] if anchor else ''}{quote}{value}{quote}{text[end:]}"
+        before = text[:start] + " " * (start == end) + (anchor[0] if anchor else "")
+        return f"{before}{quote}{value}{quote}{text[end:]}"
     inherited = f"*{old.value}" if old.tag == _ALIAS else None
     if mapping.flow_style:
         return (
@@ -71,9 +73,15 @@ def remove(text: str, path: Path) -> str:
     return re.sub(r",[ \t]*\Z", "", text[:start]) + text[end:]
 
 
+def _root(text: str) -> MappingNode:
+    root = yaml.compose(text, _Composer)
+    assert isinstance(root, MappingNode)
+    return root
+
+
 def _find(text: str, path: Path) -> tuple[MappingNode, _Pair | None, Path]:
     """The deepest mapping on the path, the pair there that the path goes on to, and what is left of it."""
-    mapping = yaml.compose(text, _Composer)
+    mapping = _root(text)
     while True:
         pair = next((pair for pair in mapping.value if pair[0].value == path[0]), None)
         if pair is None:
@@ -125,7 +133,7 @@ def _end_of(node: Node) -> int:
 
 def _step(text: str) -> int:
     """How far this file indents."""
-    return next(_steps(yaml.compose(text, _Composer)), 2)
+    return next(_steps(_root(text)), 2)
 
 
 def _steps(root: MappingNode) -> Iterator[int]:

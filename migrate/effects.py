@@ -40,7 +40,7 @@ def remarks(document: Document) -> Iterator[str]:
         yield "The settings under processors.advanced, which classic ignores, take effect."
     for name, source in document["sources"].items():
         if source.get("type") == "external":
-            yield f"The source {name} is external and cannot be paused: stop its writer, or the drain check waits."
+            yield f"The source {name} is external and cannot be paused; the drain check waits for its writer."
 
 
 def null_changes(document: Document) -> list[str]:

@@ -123,7 +123,7 @@ def _config_that_fits(site: Site, folder: Folder, choices: Choices) -> tuple[str
 
 def differences(local: Document, deployed: Document) -> list[str]:
     jobs = [sorted(map(repr, map(_plain, each.get("jobs") or []))) for each in (local, deployed)]
-    found = _differences(*(_plain(each | {"jobs": None}) for each in (local, deployed)), ())
+    found = _differences(_plain(local | {"jobs": None}), _plain(deployed | {"jobs": None}), ())
     return [*found, *(["jobs"] if jobs[0] != jobs[1] else [])]
 
 
@@ -147,6 +147,6 @@ def _differences(local: Any, deployed: Any, path: tuple[str, ...]) -> Iterator[s
         for name in sorted(local.keys() | deployed.keys()):
             yield from _differences(local.get(name), deployed.get(name), (*path, name))
     elif local != deployed and not (local and deployed == MASK):
-        # A source that `redis-di start --source` has switched on again says what goes without saying.
-        if not (path[-1] == "active" and {local, deployed} == {None, "true"}):
-            yield ".".join(path)
+        # `redis-di start --source` spells out what goes without saying.
+        is_default = path[-1] == "active" and (local or "true") == (deployed or "true")
+        yield from () if is_default else [".".join(path)]

@@ -20,7 +20,7 @@ def classic_config(folder: Folder, original: Folder | None, entry: Entry | None)
 
 
 def roll_back(site: Site, folder: Folder, original: Folder, entry: Entry) -> None:
-    """Undoes an unfinished migration. What was deployed before is deployed again, whatever the folder says."""
+    """Undoes an unfinished migration. What was deployed is deployed again, whatever the folder says."""
     note(site, entry, "rolling back")
     site.deploy(original.document)
     now = Folder.read(folder.path)
