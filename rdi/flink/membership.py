@@ -2,11 +2,11 @@
 
 import ipaddress
 import logging
-import socket
 from pathlib import Path
 
 import msgspec
 
+from rdi import ports
 from rdi.errors import ConfigurationError
 from rdi.flink.credentials import Membership
 from rdi.flink.settings import ADDRESS, RPC_PORT, ClusterSettings
@@ -71,7 +71,6 @@ def _with_options(membership: Membership, settings: ClusterSettings) -> Membersh
 
 def free_port(host: str, setting: str = ADDRESS) -> int:
     try:
-        with socket.create_server((host, 0)) as probe:
-            return int(probe.getsockname()[1])
+        return ports.free_port(host)
     except OSError as error:
         raise ConfigurationError(f"cannot listen on {host}: {error.strerror}", f"correct {setting}") from None

@@ -83,7 +83,7 @@ async def add_to_tally(link: Link, keys: Keys, prepared: Prepared) -> None:
     counts = {
         target: count for target, own in entries.items() if (count := len(own.difference(prepared.faults)))
     }
-    counts[ANY_TARGET] = len(batch.values)
+    counts[ANY_TARGET] = len(prepared.outcomes)
     lag = max(0, now - commit_ms(batch.values[0], arrival_ms(batch.last_id)))
     current = _slice_key(keys, now // _SLICE_MS)
     commands = [

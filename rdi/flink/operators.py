@@ -204,7 +204,8 @@ class WriteOperator(_Downstream):
         prepared = parcel.prepared
         assert prepared
         await self._writer.write([prepared])
-        prepared.batch = parcels.batch_in(parcel)
+        if prepared.faults:
+            prepared.batch = parcels.batch_in(parcel)
         await add_to_tally(self.board.link, parcel.ownership.keys, prepared)
         await self._ledger.acknowledge([self._ledger.receipt(prepared)])
 

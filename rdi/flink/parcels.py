@@ -25,7 +25,8 @@ def of_batch(ownership: Ownership, number: int, batch: Batch) -> Message:
 
 
 def of_prepared(parcel: Parcel, prepared: Prepared) -> Message:
-    prepared.batch = msgspec.structs.replace(prepared.batch, keys=[], values=[])
+    batch = prepared.batch
+    prepared.batch = msgspec.structs.replace(batch, keys=[], values=batch.values[:1])  # it tells the lag
     parcel.prepared = prepared
     return prepared.batch.stream, _encode(parcel)
 

@@ -7,7 +7,6 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import threading
 import time
@@ -19,6 +18,7 @@ from typing import TextIO
 import redis
 
 from rdi.errors import ConfigurationError, RdiError
+from rdi.ports import free_port
 from rdi.process import die_with_parent
 from rdi.state import StateFolder
 from rdi.store import connect
@@ -44,7 +44,9 @@ def private_redis(state: StateFolder) -> Iterator[str]:
             )
         _wait_for_last_server(lock, folder)
         # Not read from `rdi-url`, which names another server after a start with --rdi-url.
-        url = state.read("redis/url") or f"redis://:{secrets.token_hex(24)}@127.0.0.1:{_free_port()}"
+        url = (
+            state.read("redis/url") or f"redis://:{secrets.token_hex(24)}@127.0.0.1:{free_port('127.0.0.1')}"
+        )
         state.write("redis/url", url)
         state.write("rdi-url", url)
         state.write("redis/redis.conf", _configuration(url))
@@ -104,11 +106,6 @@ def _stopping_if_it_ends(server: "subprocess.Popen[bytes]") -> Iterator[None]:
     finally:
         done.set()
         watcher.join()
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 def _configuration(url: str) -> str:

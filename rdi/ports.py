@@ -1,0 +1,18 @@
+"""Finds a port for a server that will bind it a little later."""
+
+import errno
+import secrets
+import socket
+
+# Below the ports that outgoing connections get, one of which could take it meanwhile.
+_PORTS = range(10_000, 15_000)
+
+
+def free_port(host: str) -> int:
+    while True:
+        try:
+            with socket.create_server((host, port := secrets.choice(_PORTS))):
+                return port
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
