@@ -1,5 +1,6 @@
 """What each command does, from the first look to the closing summary."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -36,14 +37,16 @@ def classic_to_flink(site: Site, path: Path, choices: Choices, dry_run: bool) ->
             migration, first = Migration(site, folder, folder, entry, choices), "save"
         migration.run(first)
     findings = migration.findings
-    stale = entry.flowing_at - entry.paused_at if entry.flowing_at and entry.paused_at else None
+    pause = entry.flowing_at - entry.paused_at if entry.flowing_at and entry.paused_at else 0
+    stale = round(max(pause, site.longest_wait), 1)
     lines = [
         f"The pipeline {site.name} is on Flink.",
-        f"The cache was stale for {stale:.1f} s." if stale else "The sources were not paused.",
+        *([] if pause else ["The sources were not paused."]),
+        f"The cache was stale for {stale} s.",
         *(f"Verified: {each}." for each in findings.verified),
         *(f"Not verified: {each}." for each in findings.unverified),
     ]
-    return _conclude(site, "migrated", *lines, stale_seconds=round(stale or 0, 1), **vars(findings))
+    return _conclude(site, "migrated", *lines, stale_seconds=stale, **vars(findings))
 
 
 def _plan(site: Site, folder: Folder, choices: Choices) -> tuple[str, int | None] | None:
@@ -55,22 +58,32 @@ def _plan(site: Site, folder: Folder, choices: Choices) -> tuple[str, int | None
 
 
 def _resumed(site: Site, folder: Folder, entry: Entry, choices: Choices) -> Migration:
-    original = folder if entry.step == "save" else folder.backup(entry.backup)
+    original = folder if entry.step == "save" else rollback.saved_copy(folder, entry)
     if not original or digest(original.text) != entry.original:
         raise ConfigurationError(
             f"an unfinished migration began from other files, in {entry.folder}", "run it there, or roll back"
         )
     site.console.tell(f"A migration was cut short at the step {entry.step}, at {entry.updated}.")
     site.console.confirm("Resume it?")
-    return Migration(site, folder, original, entry, choices)
+    migration, state = Migration(site, folder, original, entry, choices), site.state()
+    if not (state.pipeline["active"] and migration.is_ours(state)):
+        raise RdiError(
+            "nothing was changed: the pipeline was deployed or stopped since, and resuming would undo that",
+            "run `rdi-migrate rollback`, which keeps the folder's edits, and then migrate again",
+        )
+    return migration
 
 
 def back_to_classic(site: Site, path: Path, dry_run: bool) -> None:
     with site.journal.locked():
         folder, entry, state = Folder.read(path), site.journal.read(), site.state()
-        original = folder.backup(entry.backup) if entry and entry.step != "save" else None
-        text = rollback.classic_config(folder, original, entry)
-        different = differences(folder.with_config(text), state.pipeline["config"])
+        text = rollback.classic_config(folder, rollback.saved_copy(folder, entry), entry)
+        document = folder.with_config(text)
+        for name in document["sources"].keys() & rollback.switched_off(state, entry):
+            document["sources"][name]["active"] = False
+        different = differences(document, state.pipeline["config"])
+        if not entry or entry.folder != str(path.resolve()):
+            _refuse_other_servers(folder, different)
         if not different and text == folder.text and state.runs_only("classic"):
             if entry and entry.outcome != "rolled back" and not dry_run:
                 rollback.note(site, entry, "rolled back")
@@ -82,9 +95,25 @@ def back_to_classic(site: Site, path: Path, dry_run: bool) -> None:
         if dry_run:
             return _conclude(site, "dry run", "Nothing was changed.")
         site.console.confirm(f"Return {site.name} to the classic processor?")
+        is_paused = entry and entry.outcome in ("migrating", "rolling back") and not state.collectors
+        paused_at = entry.paused_at if entry and is_paused and not entry.flowing_at else None
         entry = entry or Entry("rolling back", str(path.resolve()))
-        rollback.return_to_classic(site, folder, text, entry, state.pipeline["active"])
-    return _conclude(site, "rolled back", f"The pipeline {site.name} is on classic.")
+        rollback.return_to_classic(site, folder, text, document, entry, state.pipeline["active"])
+    lines = [f"The pipeline {site.name} is on classic."]
+    if not state.pipeline["active"]:
+        return _conclude(site, "rolled back", *lines, "It is stopped, as it was.")
+    pause = time.time() - paused_at if paused_at else 0
+    stale = round(max(pause, site.longest_wait), 1)
+    return _conclude(site, "rolled back", *lines, f"The cache was stale for {stale} s.", stale_seconds=stale)
+
+
+def _refuse_other_servers(folder: Folder, different: list[str]) -> None:
+    """Another pipeline's folder would replace this pipeline."""
+    if servers := [path for path in different if ".connection." in path]:
+        raise ConfigurationError(
+            f"{folder.path} names other servers than the deployed pipeline, in {', '.join(servers[:5])}",
+            "check --dir, or roll back a folder from `redis-di export`",
+        )
 
 
 def _conclude(site: Site, outcome: str, *lines: str, **facts: Any) -> None:

@@ -12,8 +12,8 @@ from migrate.drain import DrainCheck
 from migrate.folder import Folder, digest
 from migrate.journal import Entry, Locked
 from migrate.observe import State
-from migrate.preflight import Choices
-from migrate.rollback import roll_back
+from migrate.preflight import Choices, differences
+from migrate.rollback import count_collectors, roll_back
 from migrate.site import Site
 from migrate.verify import Findings, verify
 from rdi.errors import RdiError
@@ -28,9 +28,7 @@ class Migration:
         self._entry = entry
         self._choices = choices
         self._text = rewrite.for_flink(original.text, entry.taskmanagers, entry.keep_classic_settings)
-        sources = original.document["sources"].values()
-        collected = (source for source in sources if source.get("type") != "external")
-        self._collectors = sum(str(source.get("active")).lower() != "false" for source in collected)
+        self._collectors = count_collectors(original.document)
         self.findings = Findings()
 
     def _steps(self) -> list[tuple[str, str, Callable[[], None]]]:
@@ -46,6 +44,12 @@ class Migration:
             ("switch", "Waiting for Flink to take over", self._switch),
             ("verify", "Verifying", self._verify),
         ]
+
+    def is_ours(self, state: State) -> bool:
+        """Whether what is deployed is what this migration found, or deploys itself."""
+        original = self._original
+        ours = original.document, rewrite.paused(original.document), original.with_config(self._text)
+        return any(not differences(document, state.pipeline["config"]) for document in ours)
 
     def run(self, first: str = "save") -> None:
         """Any failure or interruption puts the pipeline back on classic."""
@@ -68,8 +72,9 @@ class Migration:
         self._mark()
 
     def _pause(self) -> None:
-        self._entry.paused_at = self._entry.paused_at or time.time()
-        self._site.journal.write(self._entry)
+        if self._collectors and not self._entry.paused_at:
+            self._entry.paused_at = time.time()
+            self._site.journal.write(self._entry)
         self._site.deploy(rewrite.paused(self._original.document))
         self._site.wait_for(
             "the collectors to stop", lambda now: now.runs_only("classic") and not now.collectors
@@ -102,6 +107,7 @@ class Migration:
         def is_on_flink(state: State) -> bool:
             if not self._entry.flowing_at and state.is_flowing(self._collectors):
                 self._entry.flowing_at = time.time()
+                self._site.journal.write(self._entry)
             return state.runs_only("flink") and state.is_flowing(self._collectors)
 
         self._site.wait_for("Flink to be healthy and classic to be gone", is_on_flink)
@@ -120,7 +126,8 @@ class Migration:
             roll_back(self._site, self._folder, self._original, self._entry)
         except (RdiError, redis.RedisError, OSError) as error:
             raise RdiError(
-                f"the migration failed at {step} ({cause}), and so did the way back: {without_arguments(error)}",
+                f"the migration failed at {step} ({cause}), and so did the way back: "
+                f"{without_arguments(error)}",
                 "the sources may be off: mend the cause, then run `rdi-migrate rollback`",
             ) from None
         raise RdiError(

@@ -1,10 +1,13 @@
 """The installation that a command works on."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+import redis
 
 from migrate.console import Console
 from migrate.folder import Document
@@ -17,6 +20,7 @@ from rdi.errors import RdiError
 _POLL_SECONDS = 0.1
 # A pipeline may pass through an error while its components come and go.
 _ERROR_SECONDS = 10
+_RESTART_SECONDS = 30
 
 
 @dataclass
@@ -27,6 +31,7 @@ class Site:
     tag: str | None
     console: Console
     timeout: float
+    longest_wait: float = 0  # of an entry in an input stream, in seconds, as far as this run has seen
 
     @cached_property
     def journal(self) -> Journal:
@@ -44,11 +49,21 @@ class Site:
 
     def deploy(self, document: Document, active: bool = True) -> None:
         """Unchecked against the servers: an outage of one must not keep us from switching sources back on."""
-        self.api.put(self.name, document, active, validate_tables=False)
+        deadline = time.monotonic() + min(self.timeout, _RESTART_SECONDS)
+        while True:
+            try:
+                self.api.put(self.name, document, active, validate_tables=False)
+                return
+            except Unreachable:  # the service may be restarting
+                if time.monotonic() > deadline:
+                    raise
+            self.console.progress("waiting for the API")
+            time.sleep(_POLL_SECONDS)
 
     def wait_for(self, what: str, is_there: Callable[[State], bool], through_errors: bool = False) -> State:
         deadline, healthy_at = time.monotonic() + self.timeout, time.monotonic()
         while True:
+            self._note_longest_wait()
             try:
                 state = self.state()
             except (Unreachable, ApiError) as error:  # the service may be restarting
@@ -65,3 +80,12 @@ class Site:
                 raise RdiError(f"waited {self.timeout:g} s for {what}, and {seen}")
             self.console.progress(f"waiting for {what}")
             time.sleep(_POLL_SECONDS)
+
+    def _note_longest_wait(self) -> None:
+        """An entry's id is the time at which it came, by the database's clock."""
+        with contextlib.suppress(redis.RedisError, RdiError):  # a figure must not stop the way back
+            seconds, microseconds = self.database.time()
+            for stream in self.streams.inputs().values():
+                if stream.first_id:
+                    waited = seconds + microseconds / 1e6 - stream.first_id[0] / 1e3
+                    self.longest_wait = max(self.longest_wait, waited)
