@@ -21,7 +21,7 @@ class State:
 
     @property
     def has_failed(self) -> bool:
-        return self.pipeline.get("status") == "error"
+        return self.pipeline.get("status") == "error" and bool(self.pipeline.get("current"))
 
     @property
     def is_healthy(self) -> bool:
@@ -104,6 +104,11 @@ class Metrics:
             name: int(values[0]) for name, values in found.items() if values and str(values[0]).isdecimal()
         }
 
+    def seconds_behind(self) -> float:
+        """From a commit to its being read, for the slowest collector that tells."""
+        told = self._values(None, "behindsourcems", "millisecondsbehindsource")
+        return max((each / 1000 for each in told if isinstance(each, int | float)), default=0)
+
     def streams(self) -> dict[str, Json]:
         """The statistics of each input stream, by its name without the prefix."""
         tables = [table for table in self._values(None, "streams") if isinstance(table, dict)]
@@ -113,6 +118,10 @@ class Metrics:
             for name, row in table.items()
             if isinstance(row, dict)
         }
+
+    def has_backlog(self) -> bool:
+        pending = (str(row.get("pending")) for row in self.streams().values())
+        return any(count.isdecimal() and int(count) for count in pending)
 
 
 def _facts(metrics: Any) -> Iterator[tuple[str, Any]]:

@@ -26,18 +26,21 @@ class Findings:
 
 def verify(site: Site, entry: Entry, accept_rejections: bool) -> Findings:
     findings = Findings(["Flink is healthy, and the classic processor is gone"])
+    is_past_the_pause = _wait_for_collectors(site, entry)
     # All that arrives from here on can only be Flink's work.
     at_handover = _last_ids(site)
-    deadline = time.monotonic() + _QUIET_SECONDS
-    while (arrived := _last_ids(site)) == at_handover and time.monotonic() < deadline:
-        time.sleep(0.1)
+    arrived = _after_an_arrival(site, at_handover)
     state = site.wait_for(
         "the changes so far to be applied", lambda now: now.runs_only("flink") and _applied(site, arrived)
     )
     _check_positions(site, entry, state, findings)
     quiet = "the sources sent no change"
     if not entry.live:
-        findings.add(arrived != entry.streams, "changes made since the pause began were applied", quiet)
+        findings.add(
+            is_past_the_pause and arrived != entry.streams,
+            "changes made since the pause began were applied",
+            quiet if is_past_the_pause else "a collector is still reading them",
+        )
     findings.add(arrived != at_handover, "Flink applies new changes", f"{quiet} within {_QUIET_SECONDS} s")
     rejecting = [name for name, queue in site.streams.dlqs().items() if queue.last_id != entry.dlqs.get(name)]
     if rejecting and not accept_rejections:
@@ -47,6 +50,28 @@ def verify(site: Site, entry: Entry, accept_rejections: bool) -> Findings:
         )
     findings.add(not rejecting, "nothing new is in the dead-letter queues", f"{', '.join(rejecting)} grew")
     return findings
+
+
+def _wait_for_collectors(site: Site, entry: Entry) -> bool:
+    """Until they read commits made after the pause, or fall quiet. False if the time ran out."""
+    if not (entry.paused_at and entry.flowing_at):
+        return True
+    deadline = time.monotonic() + site.timeout
+    while site.metrics(site.state()).seconds_behind() > time.time() - entry.flowing_at:
+        if time.monotonic() > deadline:
+            return False
+        site.console.progress("waiting for the collectors to read the changes made in the pause")
+        if _after_an_arrival(site, seen := _last_ids(site)) == seen:
+            break
+    return True
+
+
+def _after_an_arrival(site: Site, seen: dict[str, EntryId]) -> dict[str, EntryId]:
+    """The last ids once they have moved on, or as they were if the sources are quiet."""
+    deadline = time.monotonic() + _QUIET_SECONDS
+    while (now := _last_ids(site)) == seen and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return now
 
 
 def _last_ids(site: Site) -> dict[str, EntryId]:
