@@ -1,1 +1,1 @@
-"""`make demo`: a small shop in a throw-away PostgreSQL, kept in step with a throw-away Redis."""
+"""`make demo`: a small shop in PostgreSQL is kept in step with Redis, moved to Flink, and moved back."""

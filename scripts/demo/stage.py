@@ -1,6 +1,9 @@
 """What the demo's steps act on, and how they show what arrived."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 from rich.syntax import Syntax
@@ -13,11 +16,21 @@ FOLDER = Path(__file__).parent
 
 
 class Stage:
-    def __init__(self, console, database, pipeline):
+    def __init__(self, console, database, pipeline, service):
         self.console = console
         self.database = database
         self.pipeline = pipeline
+        self.service = service
         self._shown = {}
+
+    def run(self, command):
+        """One of OpenRDI's programs, as a user types it in the folder above the pipeline's."""
+        self.console.print(f"$ {command}", style="bold")
+        program, *arguments = command.split()
+        argv = [Path(sys.executable).with_name(program), *arguments]
+        env, folder = os.environ | self.service.env, self.pipeline.folder.parent
+        if status := subprocess.run(argv, env=env, cwd=folder).returncode:
+            raise SystemExit(f"{program} exited {status}")
 
     def change(self, *statements):
         for statement in statements:
@@ -27,11 +40,7 @@ class Stage:
 
     def show_arrivals(self):
         """The keys that are new, changed or gone since the last look."""
-        with self.console.status("waiting for Redis"):
-            mirror.wait_until_caught_up(self.database, self.pipeline)
-        if rejected := self.pipeline.rejected():
-            raise SystemExit(f"a record was rejected: {rejected[0]['reason_rejected']}")
-        before, now = self._shown, self.pipeline.dump()
+        before, now = self._shown, self._caught_up_target()
         table = Table.grid(padding=(0, 2), pad_edge=True)
         for key in sorted(before | now):
             if key not in now:
@@ -43,6 +52,24 @@ class Stage:
             column.no_wrap = True
         self.console.print(table, "")
         self._shown = now
+
+    def compare(self):
+        """Ends the demo unless the target holds just what PostgreSQL computes from its tables."""
+        found = self._caught_up_target()
+        expected = dict(self.database.sql((FOLDER / "expected.sql").read_text()))
+        if wrong := [key for key in sorted(expected | found) if expected.get(key) != found.get(key)]:
+            examples = (f"{key}: tables {expected.get(key)}, Redis {found.get(key)}" for key in wrong[:10])
+            raise SystemExit("\n".join([f"{len(wrong):,} keys differ from the tables, such as", *examples]))
+        self.console.print(
+            f"Redis equals the tables: all {len(found):,} keys, and no other.\n", style="green"
+        )
+
+    def _caught_up_target(self):
+        with self.console.status("waiting for Redis"):
+            mirror.wait_until_caught_up(self.database, self.pipeline)
+        if rejected := self.pipeline.rejected():
+            raise SystemExit(f"a record was rejected: {rejected[0]['reason_rejected']}")
+        return self.pipeline.dump()
 
     def _spelled(self, key, value):
         if self.pipeline.target.client.type(key) != "hash":

@@ -1,12 +1,13 @@
 """The demo's story. A step is a function of the stage, and its docstring is its heading."""
 
 from scripts.demo.stage import FOLDER
+from scripts.demo.trade import trading
 
 
 def snapshot(stage):
-    """redis-di run copies the shop's rows from PostgreSQL to Redis"""
+    """A deploy to redis-di serve copies the shop from PostgreSQL to Redis"""
     stage.database.sql((FOLDER / "shop.sql").read_text())
-    stage.pipeline.start()
+    stage.run("redis-di deploy --dir pipeline")
     stage.show_arrivals()
 
 
@@ -33,6 +34,22 @@ def deletes(stage):
         "DELETE FROM order_lines WHERE id = 10",
         "DELETE FROM products WHERE id = 2",
     )
+    stage.compare()
 
 
-STEPS = [snapshot, inserts, updates, deletes]
+def migrate(stage):
+    """The pipeline moves to Flink while the shop keeps selling"""
+    with trading(stage.database, stage.console):
+        stage.run("rdi-migrate classic-to-flink --dir pipeline --yes")
+    stage.compare()
+
+
+def roll_back(stage):
+    """And back to the classic processor, still selling"""
+    with trading(stage.database, stage.console):
+        stage.run("rdi-migrate rollback --dir pipeline --yes")
+    stage.compare()
+
+
+SYNC = [snapshot, inserts, updates, deletes]
+MIGRATION = [migrate, roll_back]

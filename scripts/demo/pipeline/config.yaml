@@ -16,3 +16,6 @@ targets:
       type: redis
       host: ${TARGET_DB_HOST}
       port: ${TARGET_DB_PORT}
+processors:
+  type: classic
+  idle_streams_check_interval_ms: 500
