@@ -7,7 +7,7 @@ import subprocess
 
 from rich.console import Console
 
-from scripts.bench import collection, idle, latency, memory, throughput
+from scripts.bench import collection, idle, latency, memory, migration, throughput
 from scripts.bench.scenarios import BATCH_SIZE, SCENARIOS
 from tests.support.postgres import program
 
@@ -18,6 +18,7 @@ SUITES = {
     "collector": collection.run,
     "latency": latency.run,
     "idle": idle.run,
+    "migration": migration.run,
 }
 
 
