@@ -37,7 +37,7 @@ RdiUrl = Annotated[
     typer.Option(envvar="RDI_REDIS_URL", help="The RDI database. Default: this machine's service's."),
 ]
 ApiUrl = Annotated[
-    str | None, typer.Option(help="Default: RDI_API_URL, a context, or this machine's service.")
+    str | None, typer.Option(envvar="RDI_API_URL", help="Default: a context's, or this machine's service's.")
 ]
 HashTag = Annotated[
     str | None, typer.Option(help="The pipeline's hash tag. Default: found from its streams.")
@@ -157,7 +157,10 @@ def _connection(api_url: str | None) -> Connection:
 def _database(api_url: str | None, rdi_url: str | None) -> Any:
     if not (url := rdi_url or _connection(api_url).rdi_url):
         raise ConfigurationError("the RDI database is not known", "pass --rdi-url, or set RDI_REDIS_URL")
-    return connect.client(connect.parse_url(url), silence=10)
+    database = connect.client(connect.parse_url(url), silence=10)
+    # XINFO shows entries, and an external source may write any bytes.
+    database.connection_pool.connection_kwargs["encoding_errors"] = "surrogateescape"
+    return database
 
 
 @contextlib.contextmanager
@@ -175,11 +178,11 @@ def _failures_told(pipeline: str, console: Console) -> Iterator[None]:
     try:
         check_pipeline_name(pipeline)
         yield
-    except (RdiError, redis.RedisError, OSError) as error:
+    except (RdiError, redis.RedisError, OSError, KeyboardInterrupt) as error:
         message = (
             f"the RDI database: {connect.without_arguments(error)}"
             if isinstance(error, redis.RedisError)
-            else str(error)
+            else str(error) or "interrupted"
         )
         console.tell(f"error: {message}")
         console.finish({"pipeline": pipeline, "outcome": "failed", "error": message}, [])

@@ -37,7 +37,7 @@ class Console:
             self._clear()
             typer.echo(f"  {ascii(line)[1:-1][: shutil.get_terminal_size().columns - 3]}", err=True, nl=False)
             return
-        gist = re.sub(r"[\d,]+", "", line)
+        gist = re.sub(r"[\d,]+(?! of )", "", line)  # "check 2 of 3" is news; a backlog's size is not
         if gist != self._shown[0] or time.monotonic() >= self._shown[1] + _REPEAT_SECONDS:
             self.tell(f"  {line}")
             self._shown = gist, time.monotonic()

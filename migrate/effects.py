@@ -35,7 +35,7 @@ def refuse_other_data(document: Document) -> None:
 def remarks(document: Document) -> Iterator[str]:
     if _setting(document, "dedup", "false") != "false":
         yield "Flink has no dedup: a `stream` output may repeat an entry that a collector sends twice."
-    yield "The processor's metrics get Flink's names, at /processor/metrics: update alerts and dashboards."
+    yield "The processor's metrics get Flink's names: update alerts and dashboards."
     if value_at(document, ("processors", "advanced")):
         yield "The settings under processors.advanced, which classic ignores, take effect."
     for name, source in document["sources"].items():

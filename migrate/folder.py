@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from rdi.errors import ConfigurationError
 from rdi.pipeline.load import read_folder
@@ -31,6 +31,12 @@ def parse(text: str) -> Document:
     if problems or node is None:
         raise InvalidPipeline(problems)
     return dict(node.plain())
+
+
+def _write_to_disk(file: IO[bytes], content: bytes) -> None:
+    file.write(content)
+    file.flush()
+    os.fsync(file.fileno())
 
 
 @dataclass(frozen=True)
@@ -61,8 +67,8 @@ class Folder:
         (backups / ".gitignore").write_text("*\n")
         for file in self.files:
             (backups / name / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self.path / file, backups / name / file)
-        os.sync()
+            with (backups / name / file).open("wb") as copy:
+                _write_to_disk(copy, (self.path / file).read_bytes())
 
     def backup(self, name: str) -> "Folder | None":
         path = self.path / BACKUPS / name
@@ -72,9 +78,7 @@ class Folder:
         """Whole or not at all, with the file's mode and owner, and through a link if it is one."""
         file = self.config_file.resolve()
         with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".", delete=False) as draft:
-            draft.write(text.encode())
-            draft.flush()
-            os.fsync(draft.fileno())
+            _write_to_disk(draft, text.encode())
         shutil.copymode(file, draft.name)
         if os.geteuid() == 0:
             os.chown(draft.name, file.stat().st_uid, file.stat().st_gid)

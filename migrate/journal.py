@@ -29,7 +29,8 @@ _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS
 class Locked(RdiError):
     def __init__(self, pipeline: str) -> None:
         super().__init__(
-            f"another rdi-migrate is working on the pipeline {pipeline}", "see `rdi-migrate status`"
+            f"another rdi-migrate is working on the pipeline {pipeline}, or has taken it over",
+            "see `rdi-migrate status`",
         )
 
 
@@ -52,6 +53,7 @@ class Entry(msgspec.Struct):
     paused_at: float | None = None
     flowing_at: float | None = None
     error: str | None = None
+    writer: str = ""  # the run that wrote this
     format: int = FORMAT_VERSION
 
 
@@ -61,6 +63,7 @@ class Journal:
         self._pipeline = pipeline
         self._lock, self._key = (f"openrdi:migration:{{{pipeline}}}:{name}" for name in ("lock", "journal"))
         self._token = secrets.token_hex(8)
+        self._predecessor: str | None = None
 
     def read(self) -> Entry | None:
         if not (text := self._client.get(self._key)):
@@ -70,9 +73,15 @@ class Journal:
         return msgspec.json.decode(text, type=Entry)
 
     def write(self, entry: Entry) -> None:
-        entry.updated = datetime.now(UTC).isoformat(timespec="seconds")
-        if not self._hold(msgspec.json.encode(entry)):
+        entry.updated, entry.writer = datetime.now(UTC).isoformat(timespec="seconds"), self._token
+        # While this run was suspended, its lock may have lapsed and another may have come and gone.
+        is_ours = self._hold() and self._writer() in (None, self._predecessor, self._token)
+        if not (is_ours and self._hold(msgspec.json.encode(entry))):
             raise Locked(self._pipeline)
+
+    def _writer(self) -> str | None:
+        entry = self.read()
+        return entry.writer if entry else None
 
     @property
     def is_locked(self) -> bool:
@@ -92,12 +101,13 @@ class Journal:
         done = threading.Event()
 
         def renew() -> None:
-            while not done.wait(1):
+            while not done.wait(_LOCK_MS / 1000 / 5):
                 with contextlib.suppress(redis.RedisError):
                     self._hold()
 
         (renewer := threading.Thread(target=renew, daemon=True)).start()
         try:
+            self._predecessor = self._writer()
             yield
         finally:
             done.set()

@@ -21,7 +21,7 @@ class State:
 
     @property
     def has_failed(self) -> bool:
-        return self.pipeline.get("status") == "error" and bool(self.pipeline.get("current"))
+        return self.pipeline.get("status") == "error"
 
     @property
     def is_healthy(self) -> bool:

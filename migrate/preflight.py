@@ -1,7 +1,7 @@
 """Everything that can be known before a migration. It changes nothing."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,20 +75,29 @@ def check_database(site: Site, metrics: Metrics) -> None:
     """An empty or foreign database would pass any drain check."""
     found = site.streams.inputs()
     doubt = None if found else f"it has no stream with the hash tag {site.streams.tag}"
-    for name, statistics in metrics.streams().items():
-        arrival = arrival_ms(statistics)
-        if name not in found:
-            doubt = f"it lacks the stream {name}"
-        elif arrival and found[name].last_id[0] < arrival - _CLOCK_MS:
-            doubt = f"its stream {name} ends before the last entry that the pipeline processed"
-    queues = site.streams.dlqs()
-    for name, queue in site.api.dlqs(site.name).items():
-        if isinstance(queue, dict) and queue.get("total_count") and name not in queues:
-            doubt = f"it lacks the dead-letter queue {name}"
+    statistics = metrics.streams()
+    # Only the newest is compared: RDI does not say whether it dates an entry as it comes or as it is read.
+    newest = max((arrival_ms(each) or 0 for each in statistics.values()), default=0)
+    if found and max(stream.last_id[0] for stream in found.values()) < newest - _CLOCK_MS:
+        doubt = "each of its streams ends before the last entry that the pipeline processed"
+    if missing := _missing(statistics, found):
+        doubt = f"it lacks the stream {missing}"
+    rejecting = [
+        name for name, queue in site.api.dlqs(site.name).items() if rewrite.value_at(queue, ("total_count",))
+    ]
+    if missing := _missing(rejecting, site.streams.dlqs()):
+        doubt = f"it lacks the dead-letter queue {missing}"
     if doubt := doubt or _ahead_of_the_pipeline(
         site, {name: stream.last_id[0] for name, stream in found.items() if not stream.length}
     ):
         raise ConfigurationError(f"the RDI database given is not this pipeline's: {doubt}", "check --rdi-url")
+    if not statistics:
+        site.console.tell("Note: the API names no streams, so make sure that --rdi-url is this pipeline's.")
+
+
+def _missing(names: Iterable[str], keys: Collection[str]) -> str | None:
+    """The keys of a source from before RDI 2.0 lack its name, which the API may still give."""
+    return next((name for name in names if name not in keys and name.partition(".")[2] not in keys), None)
 
 
 def _ahead_of_the_pipeline(site: Site, processed: dict[str, int]) -> str | None:

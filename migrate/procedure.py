@@ -83,7 +83,10 @@ class Migration:
     def _drain(self) -> None:
         site = self._site
         DrainCheck(site.streams, self._entry.streams, site.console.progress).wait(site.timeout)
-        state = site.state()
+        # A recent copy of the RDI database would pass that check too.
+        state = site.wait_for(
+            "the API to show no pending entry", lambda now: not site.metrics(now).has_backlog()
+        )
         if state.collectors or not state.runs_only("classic"):
             raise RdiError(f"the pipeline changed during the drain check: {state}")
         self._mark()

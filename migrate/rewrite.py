@@ -119,21 +119,18 @@ def paused(document: Document) -> Document:
 def diff(old: str, new: str) -> Iterator[str]:
     """Without context, and without any line that spells out a secret."""
     config = parse(old)
-    secrets = [
-        str(value)
-        for value, shown in zip(_leaves(config), _leaves(masked(config)), strict=True)
-        if value != shown
-    ]
+    secrets = set(_masked_names(config, masked(config)))
     for line in difflib.unified_diff(
         old.splitlines(), new.splitlines(), "config.yaml", "config.yaml", n=0, lineterm=""
     ):
-        is_secret = line[0] in "+-" and "passw" in line.lower() and any(secret in line for secret in secrets)
+        # Found by the setting's name, as quoting may spell its value in many ways.
+        is_secret = line[0] in "+-" and any(name in line for name in secrets)
         yield f"{line[0]} (a line with a password)" if is_secret else line
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict):
-        for member in value.values():
-            yield from _leaves(member)
-    else:
-        yield value
+def _masked_names(section: Document, shown: Document) -> Iterator[str]:
+    for name, value in section.items():
+        if isinstance(value, dict) and isinstance(shown[name], dict):
+            yield from _masked_names(value, shown[name])
+        elif value != shown[name]:
+            yield name

@@ -14,7 +14,7 @@ from migrate.folder import Document
 from migrate.journal import Journal
 from migrate.observe import Metrics, State
 from migrate.streams import Streams, find_tag
-from rdi.cli.client import ApiError, Client, Unreachable
+from rdi.cli.client import ApiError, Client
 from rdi.errors import RdiError
 
 _POLL_SECONDS = 0.1
@@ -54,8 +54,9 @@ class Site:
             try:
                 self.api.put(self.name, document, active, validate_tables=False)
                 return
-            except Unreachable:  # the service may be restarting
-                if time.monotonic() > deadline:
+            except RdiError as error:  # the service may be restarting, behind a proxy that answers for it
+                is_refused = isinstance(error, ApiError) and error.status_code < 500
+                if is_refused or time.monotonic() > deadline:
                     raise
             self.console.progress("waiting for the API")
             time.sleep(_POLL_SECONDS)
@@ -66,7 +67,7 @@ class Site:
             self._note_longest_wait()
             try:
                 state = self.state()
-            except (Unreachable, ApiError) as error:  # the service may be restarting
+            except RdiError as error:  # the service may be restarting
                 seen, healthy_at = error.message, time.monotonic()
             else:
                 if is_there(state):

@@ -136,3 +136,10 @@ def test_the_null_preview_runs_the_lua_script():
         '  classic {"id": 1, "b": null}',
         '  flink   {"id": 1}',
     ]
+
+
+def test_the_diff_hides_a_password_however_it_is_quoted():
+    old = "{targets: {t: {connection: {password: 'it''s mine'}}}, processors: {type: classic}}\n"
+    shown = "\n".join(rewrite.diff(old, rewrite.for_flink(old, None, False)))
+    assert "mine" not in shown
+    assert "+ (a line with a password)" in shown
