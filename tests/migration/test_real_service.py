@@ -168,3 +168,33 @@ def test_a_flink_that_fails_to_start_ends_on_classic_with_the_sources_running(se
         bank.wait_for_new_writes(postgres, pipeline)
 
     assert_target_equals_the_bank(postgres, pipeline)
+
+
+def test_neither_a_resume_nor_a_rollback_undoes_what_an_operator_did_meanwhile(
+    service, pipeline, postgres, make_pipeline, tmp_path
+):
+    postgres.sql("CREATE TABLE item (id int PRIMARY KEY); INSERT INTO item VALUES (1)")
+    sources = {"pg": postgres.source()}
+    pipeline.configure(sources=sources, idle_sleep_time_ms=50)
+    service.deploy(pipeline, seconds=SECONDS)
+    mirror.wait_until_caught_up(postgres, pipeline, SECONDS)
+    argv = [RDI_MIGRATE, "classic-to-flink", "--dir", pipeline.folder, "--yes"]
+    with Process(argv, tmp_path / "migrate.log", service.env) as run:
+        run.wait_for_log("[drain]")
+
+    pipeline.configure(sources=sources, idle_sleep_time_ms=50, read_batch_size=70)
+    service.deploy(pipeline, seconds=SECONDS)
+    assert "resuming would undo" in migrate(service, pipeline, "classic-to-flink", check=False)["error"]
+    assert migrate(service, pipeline, "rollback")["outcome"] == "unchanged"
+
+    other = make_pipeline(pipeline.rdi_db, pipeline.target)
+    other.configure(sources={"pg": postgres.source({"database": "another"})})
+    assert "names other servers" in migrate(service, other, "rollback", check=False)["error"]
+
+    pipeline.configure(sources=sources)
+    edited = config(pipeline)
+    service.deploy(pipeline, seconds=SECONDS)
+    service.cli("stop", "--source", "pg")
+    service.wait_for_status("default", "started", SECONDS)
+    assert migrate(service, pipeline, "rollback")["outcome"] == "unchanged"
+    assert (config(pipeline), running(service)) == (edited, {"processor"})
