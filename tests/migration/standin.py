@@ -94,7 +94,7 @@ class SimulatedPipeline:
         components = [(kind, kind, status) for kind, status in self.processors.items()]
         components += [(f"collector-{n}", "debezium-collector", s) for n, s in self.collectors.items()]
         components += [("collector-api", "collector-api", "started")]
-        failure = {"code": "pod_failed", "message": "the TaskManager is out of memory"}
+        failure = {"code": "pipeline_component_error", "message": "the TaskManager is out of memory"}
         return {
             "name": name, "active": True, "config": self.config, "status": self.status,
             "current": self.current, "errors": [failure] if self.status == "error" else [],

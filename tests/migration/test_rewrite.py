@@ -82,7 +82,8 @@ def test_layouts(before, after):
 def test_the_users_advanced_values_stay_and_a_no_op_is_never_carried():
     text = HEAD + CLASSIC.replace(
         "  duration: 900\n",
-        "  duration: 900\n  advanced: {source: {discovery.interval.ms: 7}, flink: {taskmanager.numberOfTaskSlots: 3}}\n",
+        "  duration: 900\n  advanced: {source: {discovery.interval.ms: 7}, "
+        "flink: {taskmanager.numberOfTaskSlots: 3}}\n",
     )
     assert rewrite.wanted_taskmanagers(parse(text)) is None
     kept = parse(rewrite.for_flink(text, None, True))["processors"]

@@ -13,12 +13,13 @@ from migrate.folder import Folder
 from tests.migration.installation import CONFIG
 from tests.migration.standin import CLASSIC, FLINK
 
+MIGRATE = [Path(sys.executable).with_name("rdi-migrate"), "classic-to-flink"]
 STEPS = ["save", "pause", "drain", "rewrite", "deploy", "switch", "verify"]
 
 
 def test_the_installed_command_migrates_at_the_guides_pace(shop):
-    command = [Path(sys.executable).with_name("rdi-migrate"), "classic-to-flink", "--dir", shop.folder]
-    done = subprocess.run([*command, "--yes", "--json"], env=shop.env, capture_output=True, text=True)
+    command = [*MIGRATE, "--dir", shop.folder, "--yes", "--json"]
+    done = subprocess.run(command, env=shop.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     shop.assert_migrated()
     result = json.loads(done.stdout)
@@ -27,6 +28,17 @@ def test_the_installed_command_migrates_at_the_guides_pace(shop):
     assert "changes made since the pause began were applied" in result["verified"]
     assert "check 3 of 3" in done.stderr
     assert [step for step in STEPS if f"[{step}]" in done.stderr] == STEPS
+
+
+def test_on_a_terminal_it_asks_and_takes_no_for_an_answer(shop):
+    keyboard, terminal = os.openpty()
+    with os.fdopen(keyboard, "wb", 0) as keys, os.fdopen(terminal) as stdin:
+        keys.write(b"n\n")
+        command = [*MIGRATE, "--dir", shop.folder, "--json"]
+        done = subprocess.run(command, env=shop.env, stdin=stdin, capture_output=True, text=True)
+    assert "Migrate default to Flink?" in done.stderr
+    assert (done.returncode, json.loads(done.stdout)["error"]) == (1, "nothing was changed")
+    shop.assert_untouched()
 
 
 def test_there_and_back_and_neither_twice(shop):
