@@ -32,14 +32,14 @@ def refuse_other_data(document: Document) -> None:
             )
 
 
-def remarks(document: Document) -> Iterator[str]:
+def remarks(document: Document, live: bool) -> Iterator[str]:
     if _setting(document, "dedup", "false") != "false":
         yield "Flink has no dedup: a `stream` output may repeat an entry that a collector sends twice."
-    yield "The processor's metrics get Flink's names: update alerts and dashboards."
+    yield "The processor's metrics get Flink's names: check your alerts and dashboards."
     if value_at(document, ("processors", "advanced")):
         yield "The settings under processors.advanced, which classic ignores, take effect."
     for name, source in document["sources"].items():
-        if source.get("type") == "external":
+        if source.get("type") == "external" and not live:
             yield f"The source {name} is external and cannot be paused; the drain check waits for its writer."
 
 

@@ -47,7 +47,7 @@ def preflight(site: Site, state: State, folder: Folder, choices: Choices) -> tup
     effects.refuse_other_data(folder.document)
     text, taskmanagers = _config_that_fits(site, folder, choices)
     site.console.tell("\n".join(rewrite.diff(folder.text, text)))
-    for remark in effects.remarks(folder.document):
+    for remark in effects.remarks(folder.document, choices.live):
         site.console.tell(f"Note: {remark}")
     if example := effects.null_changes(folder.document):
         site.console.tell("\n".join(["On Flink a null removes the member that classic stores:", *example]))

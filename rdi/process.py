@@ -18,6 +18,8 @@ from rdi.errors import RdiError, first_error
 from rdi.report import Report, Trouble
 
 log = logging.getLogger(__name__)
+# Else glibc maps, faults in and unmaps fresh memory for each copy of each batch.
+REUSE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**24), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 _PR_SET_PDEATHSIG = 1
 _REPORT_SECONDS = {"starting": 0.05, "standby": 0.1, "running": 0.5}
 

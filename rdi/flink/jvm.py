@@ -18,7 +18,7 @@ from rdi.errors import ConfigurationError
 from rdi.flink import installation
 from rdi.flink.credentials import KEY_FILE_VARIABLE, STORE_PASSWORD, Membership
 from rdi.flink.settings import ADDRESS, Options
-from rdi.process import die_with_parent
+from rdi.process import REUSE_MEMORY, die_with_parent
 
 Jvm = subprocess.Popen[bytes]
 
@@ -105,6 +105,8 @@ class Workplace:
         users = (self._options.get(f"env.java.opts.{each}", "") for each in ("all", role))
         jars = [*sorted(self._home.glob("lib/*.jar")), *self._home.glob("opt/flink-python-*.jar")]
         flags = shlex.split(" ".join([self._java_options, *users]))
+        if role == "taskmanager":  # else the first batches stop all threads for page faults
+            memory_flags.append("-XX:+AlwaysPreTouch")
         argv = [
             installation.java(), *memory_flags, *_QUICK_START, _ANY_HOST, *flags,
             f"-Djava.io.tmpdir={self.folder / 'tmp'}", f"-Dlog.file={self.log_file(name)}",
@@ -114,9 +116,7 @@ class Workplace:
         environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | {
             # The embedded Python takes its packages from the first python3 on the PATH.
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
-            # Else glibc maps, faults in and unmaps fresh memory for each copy of each batch.
-            "MALLOC_MMAP_THRESHOLD_": str(2**24),
-            "MALLOC_TRIM_THRESHOLD_": str(2**26),
+            **REUSE_MEMORY,
             "FLINK_HOME": str(self._home),
             "FLINK_CONF_DIR": str(self.folder),
             "FLINK_LIB_DIR": str(self._home / "lib"),

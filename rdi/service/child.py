@@ -12,6 +12,7 @@ from functools import partial
 import msgspec
 
 from rdi import logs
+from rdi.process import REUSE_MEMORY
 from rdi.report import Report
 
 _PATIENCE_SECONDS = 20
@@ -24,10 +25,11 @@ class Child:
         self.started_at = time.monotonic()
         self._kill_at: float | None = None
         self._unread = b""
+        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         # Ctrl-C is the parent's to handle: it would end a child that is still starting with a traceback.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", module], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-            env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
+            env=REUSE_MEMORY | inherited,
             preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_IGN),
         )  # fmt: skip
         assert self._process.stdin and self._process.stdout

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from rdi.transform import gaps
+from rdi.transform.gaps import is_key_only, mark_placeholders
 from rdi.transform.logical_types import converter_for, row_converter_for
 from rdi.transform.values import UNAVAILABLE, RecordError, Row
 
@@ -76,12 +76,19 @@ def decode(entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
         if op == "m" or (op is None and _is_notice(raw_value)):
             return None
         raise RecordError("the event has no op" if op is None else f"unknown op {op[:20]!r}")
-    record = Record(entry, op, event.source, _key(raw_key), before, None if op == "d" else after)
-    if op in ("r", "c", "u") and after is None:
+    key = None if is_null(raw_key) else _decode_key(raw_key)
+    if key and "payload" in key:
+        key = _unwrapped_key(raw_key, key)
+    record = Record(entry, op, event.source, key, before, None if op == "d" else after)
+    if after is None and op in ("r", "c", "u"):
         raise RecordError(f"an event with op {op!r} has no after")
     record.removed = event.removed_fields
     if op != "r":
-        _mark_gaps(record)
+        # PostgreSQL sends old values whole or not at all.
+        if before and event.source.connector != "postgresql":
+            record.has_gaps = mark_placeholders(before, None)
+        if after and op != "d" and mark_placeholders(after, before):
+            record.has_gaps = True
     if outer.schema and (convert := row_converter_for(bytes(outer.schema))):
         for row in (record.before, record.after):
             if row:
@@ -103,11 +110,8 @@ def envelope_of(raw_value: bytes) -> Envelope:
     return outer.payload or outer
 
 
-def _key(raw: bytes) -> Row | None:
-    if is_null(raw):
-        return None
-    key: Row = _decode_key(raw)
-    if "payload" in key and isinstance(key.get("schema", 0), dict | None):
+def _unwrapped_key(raw: bytes, key: Row) -> Row | None:
+    if isinstance(key.get("schema", 0), dict | None):
         wrapped = _decode_wrapped_key(raw)
         convert = converter_for(bytes(wrapped.schema))
         return convert(wrapped.payload) if convert and wrapped.payload else wrapped.payload
@@ -122,14 +126,6 @@ def _is_notice(raw_value: bytes) -> bool:
     return value.keys() == {"ts_ms"} or "ddl" in value or value.get("status") in ("BEGIN", "END")
 
 
-def _mark_gaps(record: Record) -> None:
-    # PostgreSQL sends old values whole or not at all.
-    if record.before and record.origin.connector != "postgresql":
-        record.has_gaps = gaps.mark_placeholders(record.before, None)
-    if record.after and gaps.mark_placeholders(record.after, record.before):
-        record.has_gaps = True
-
-
 def _sent(before: Row) -> Row:
     """Columns of a replica identity cannot be null, so a null was not sent."""
     return {name: value for name, value in before.items() if value is not None}
@@ -139,7 +135,7 @@ def _mark_key_only(record: Record) -> None:
     key, before = record.key or {}, record.before or {}
     origin = record.origin
     if origin.full_identity is None:
-        made_up = origin.connector == "postgresql" and gaps.is_key_only(before, key)
+        made_up = origin.connector == "postgresql" and is_key_only(before, key)
         partial, sent = made_up or before.keys() <= key.keys(), key
     else:
         partial, sent = not origin.full_identity, _sent(before) | key

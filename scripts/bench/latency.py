@@ -54,7 +54,8 @@ def _measure(processor, rate, options, console):
             [(after,)], seconds = database.sql(_CHANGES), time.perf_counter() - started
     percentiles = statistics.quantiles(delays, n=100, method="inclusive")
     console.print(
-        f"{processor}: commit to visible at {(after - before) / seconds:,.0f} changes/s, {len(delays):,} timed: "
+        f"{processor}: commit to visible at {(after - before) / seconds:,.0f} changes/s, "
+        f"{len(delays):,} timed: "
         f"[bold]p50 {percentiles[49]:.1f} ms, p99 {percentiles[98]:.1f} ms[/], worst {max(delays):.1f} ms"
     )
 

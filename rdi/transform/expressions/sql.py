@@ -15,7 +15,8 @@ from rdi.transform.expressions.base import (
 from rdi.transform.expressions.sql_sandbox import BASE_VALUE_BYTES, MAX_STEPS, Sandbox
 from rdi.transform.expressions.sql_syntax import SqlText
 
-_MAX_ROWS_PER_STATEMENT = 256
+_MAX_ROWS_PER_STATEMENT = 128
+_ROW_STEP = 4
 # A value may grow to this many bytes for each character that the record gives the expression.
 _MAX_GROWTH = 16
 _SHORT_TEXT = 256
@@ -68,8 +69,7 @@ class SqlExpression(Expression):
             values[position::width] = _column(rows, path)
         results: list[Any] = []
         while (done := len(results)) < len(rows):
-            # Powers of two, so that a few prepared statements serve every batch size.
-            count = 1 << (min(len(rows) - done, self._max_rows).bit_length() - 1)
+            count = min(len(rows) - done, self._max_rows)
             chunk = values[done * width : (done + count) * width]
             results += self._run_together(count, chunk) or [
                 self._run_alone(chunk[row * width : (row + 1) * width]) for row in range(count)
@@ -86,11 +86,14 @@ class SqlExpression(Expression):
         ):
             return None
         try:
-            numbered = self._sandbox.run(self._statement(count), values)
+            # The last record fills the statement up, so that a few prepared ones serve every batch size.
+            padding = min(-count % _ROW_STEP, self._max_rows - count)
+            filler = values[len(values) - len(self._paths) :] * padding
+            numbered = self._sandbox.run(self._statement(count + padding), values + filler)
         except _RECORD_FAULTS:
             return None
         numbered.sort()  # SQL promises no order, and this is cheaper than ORDER BY.
-        return [result for _, result in numbered]
+        return [result for _, result in numbered[:count]]
 
     def _run_alone(self, values: list[Any]) -> Any:
         limit = BASE_VALUE_BYTES + _MAX_GROWTH * sum(map(_size, values))
