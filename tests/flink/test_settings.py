@@ -27,6 +27,7 @@ def refusal(service, pipeline, *jobs, **settings):
     return f"{error['message']}; {error['remediation']}"
 
 
+@pytest.mark.flink
 def test_what_cannot_run_is_refused_at_deploy_with_the_remedy(service, rdi_db, start_redis, make_pipeline):
     # Like an old JSON module, it knows JSON.SET and not JSON.MERGE. A module's own cannot be renamed.
     pipeline = make_pipeline(rdi_db, start_redis("--rename-command", "SETRANGE", "JSON.SET"))
@@ -54,11 +55,13 @@ def test_what_cannot_run_is_refused_at_deploy_with_the_remedy(service, rdi_db, s
         assert service.put(pipeline, active=False).is_success
 
 
+@pytest.mark.flink
 def test_without_java_a_deploy_is_refused(start_service, rdi_db, pipeline, tmp_path):
     told = refusal(start_service(rdi_db, JAVA_HOME=tmp_path), pipeline)
     assert "needs Java 17" in told and "openjdk-17-jre-headless" in told
 
 
+@pytest.mark.flink
 def test_an_old_java_is_refused(tmp_path, monkeypatch):
     java = tmp_path / "bin/java"
     java.parent.mkdir()

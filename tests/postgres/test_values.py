@@ -135,9 +135,10 @@ def test_copy_and_pgoutput_give_back_what_was_stored(postgres):
             [None if item is None else spell(item) for item, (*_, spell) in zip(row, RANDOM, strict=True)]
             for row in rows
         ]
-        assert repr([[*(event["after"] or event["before"]).values()] for event in found]) == repr(
-            expected * 3
-        )
+        # A table's rows are in no order, once a vacuum has made room among them.
+        assert sorted(
+            (each["op"], repr([*(each["after"] or each["before"]).values()])) for each in found
+        ) == sorted((op, repr(row)) for op in "rcd" for row in expected)
 
     with Feed(postgres, key=()) as feed:
         check()
