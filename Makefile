@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: install test test-flink lint demo bench
+.PHONY: install test test-flink test-sources lint demo bench
 
 install:
 	@scripts/setup install
@@ -8,12 +8,16 @@ install:
 # ARGS go to pytest, e.g. make test ARGS="-k captures"
 test:
 	@scripts/setup test
-	$(BIN)/pytest -n 2 -m "not flink" $(ARGS)
+	$(BIN)/pytest -n 2 -m "not flink and not sources" $(ARGS)
 
 # One at a time: a cluster takes 2 GB of memory, and both cores while it starts.
 test-flink:
 	@scripts/setup test-flink
 	$(BIN)/pytest -m flink $(ARGS)
+
+test-sources:
+	@scripts/setup test-sources
+	$(BIN)/pytest -n 2 -m sources $(ARGS)
 
 lint:
 	@scripts/setup lint

@@ -2,8 +2,10 @@
 
 import importlib
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol, cast
 
+from rdi.collector.browsing import Browser
 from rdi.errors import ConfigurationError
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.sources import Source
@@ -11,20 +13,29 @@ from rdi.report import Trouble
 
 if TYPE_CHECKING:
     from rdi.collector.feed import Feed
+    from rdi.collector.table_checks import Finding, KeyedTable
     from rdi.store.stages import Deployment
 
-_MODULES = {"postgresql": "rdi.collector.postgres.collector"}
+_NATIVE = {
+    "postgresql": "rdi.collector.postgres.collector",
+    "mysql": "rdi.collector.mysql.collector",
+    "mariadb": "rdi.collector.mysql.collector",
+}
+_BRIDGE = "rdi.collector.debezium.collector"
+_BRIDGED = {"postgresql", "mongodb", "sqlserver", "oracle"}
 
 
 class Kind(Protocol):
-    def check_before_start(self, pipeline_name: str, pipeline: Pipeline, sources: list[str]) -> None:
-        """Refuses what no single source's own checks can see. A source that is down is left to them."""
-
     def check_settings(self, pipeline_name: str, source_name: str, source: Source) -> None:
         """Refuses what can be refused without connecting."""
 
-    def validate(self, pipeline_name: str, pipeline: Pipeline, sources: list[str]) -> list[Trouble]:
-        """All that stands in the way of collecting from these sources. Changes nothing."""
+    def survey(
+        self, pipeline_name: str, pipeline: Pipeline, source_name: str
+    ) -> "tuple[list[KeyedTable], list[Finding]]":
+        """The tables that can be captured, and all that stands in the way, an outage too. Changes nothing."""
+
+    def browse(self, source_name: str, source: Source) -> AbstractContextManager[Browser]:
+        """Connects, or raises an RdiError."""
 
     def collect(self, deployment: "Deployment", source_name: str, feed: "Feed") -> None:
         """Runs in a thread until the process ends, and waits out the source's outages."""
@@ -35,27 +46,51 @@ class Kind(Protocol):
 
 def module_for(name: str, source: Source) -> Kind:
     kind = source.connection.type if source.connection else source.type
-    if source.type != "cdc" or kind not in _MODULES:
+    if kind not in {*_NATIVE, *_BRIDGED}:
         raise ConfigurationError(
-            f"source {name} is {kind}, and this release collects only from {', '.join(_MODULES)}",
-            "set its type to external and let Debezium write the streams",
+            f"source {name} is {kind}, which OpenRDI cannot collect from",
+            "set its type to external, and let another program write Debezium's events to the streams",
         )
-    return cast(Kind, importlib.import_module(_MODULES[kind]))
+    if source.type != "cdc":
+        raise ConfigurationError(
+            f"source {name} has type {source.type}, a collector that OpenRDI lacks", "set its type to cdc"
+        )
+    served = _BRIDGED if source.collector == "debezium" else _NATIVE
+    if source.collector and kind not in served:
+        raise ConfigurationError(
+            f"source {name} is {kind}, which the {source.collector} collector cannot read",
+            "remove its `collector`",
+        )
+    return cast(
+        Kind, importlib.import_module(_NATIVE[kind] if served is _NATIVE and kind in served else _BRIDGE)
+    )
 
 
 def check_before_start(pipeline_name: str, pipeline: Pipeline) -> None:
-    for kind, names in _active_by_kind(pipeline).items():
-        kind.check_before_start(pipeline_name, pipeline, names)
+    """Refuses what no single source's own checks can see. A source that is down is left to them."""
+    if len(_active(pipeline)) > 1 and (findings := _survey_all(pipeline_name, pipeline)[1]):
+        from rdi.collector.table_checks import refusal
+
+        raise refusal(findings)
 
 
 def validate(pipeline_name: str, pipeline: Pipeline) -> list[Trouble]:
-    by_kind = _active_by_kind(pipeline).items()
-    return [each for kind, names in by_kind for each in kind.validate(pipeline_name, pipeline, names)]
+    own, shared = _survey_all(pipeline_name, pipeline)
+    return [Trouble(each.message, each.remedy) for each in own + shared]
 
 
-def _active_by_kind(pipeline: Pipeline) -> dict[Kind, list[str]]:
-    by_kind: dict[Kind, list[str]] = {}
-    for name, source in pipeline.config.sources.items():
-        if source.type != "external" and source.active:
-            by_kind.setdefault(module_for(name, source), []).append(name)
-    return by_kind
+def _survey_all(pipeline_name: str, pipeline: Pipeline) -> "tuple[list[Finding], list[Finding]]":
+    """What each source finds by itself, and what is wrong between sources."""
+    from rdi.collector.table_checks import TableChecks
+
+    tables, findings = [], []
+    for name, source in _active(pipeline).items():
+        sound, found = module_for(name, source).survey(pipeline_name, pipeline, name)
+        tables += sound
+        findings += found
+    return findings, [table.finding(problem) for table, problem in TableChecks(pipeline).together(tables)]
+
+
+def _active(pipeline: Pipeline) -> dict[str, Source]:
+    sources = pipeline.config.sources.items()
+    return {name: source for name, source in sources if source.type != "external" and source.active}

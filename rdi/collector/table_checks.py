@@ -135,6 +135,12 @@ class TableChecks:
         return server_names(table, self._pipeline.config.sources)
 
 
+def refusal(findings: list[Finding]) -> ConfigurationError:
+    if len(findings) == 1:
+        return ConfigurationError(findings[0].message, findings[0].remedy)
+    return ConfigurationError("\n".join(f"{each.message}; {each.remedy}" for each in findings))
+
+
 def listing(names: Iterable[str]) -> str:
     return ", ".join(sorted(names))
 

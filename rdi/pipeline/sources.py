@@ -128,6 +128,7 @@ class SourceAdvanced(Model):
 
 class Source(Model):
     type: Literal["cdc", "flink", "riotx", "external"] = "cdc"
+    collector: Literal["native", "debezium"] | None = None
     name: DisplayName | None = None
     active: bool = True
     logging: Logging = Logging()

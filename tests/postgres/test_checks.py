@@ -2,7 +2,7 @@
 
 import pytest
 
-from rdi.collector.postgres.checks import check_across_sources
+from rdi.collector import kinds
 from rdi.collector.postgres.server_checks import version_problem
 from tests.postgres.surveying import Surveyor, job, keyed_by, new_login, pipeline_of
 from tests.support.processes import Process
@@ -205,11 +205,10 @@ def test_colliding_default_keys(postgres):
 def test_default_keys_that_collide_between_sources(postgres):
     postgres.sql(ITEMS)
     sources = dict.fromkeys(["east", "west"], postgres.source())
-    tables = dict.fromkeys(sources, Surveyor(postgres).survey().tables)
-    [finding] = check_across_sources(pipeline_of(sources), tables)
+    [finding] = kinds.validate("default", pipeline_of(sources))
     assert "east.public.items and west.public.items" in finding.message
     apart = job("items", keyed_by("id"), server_name="west")
-    assert check_across_sources(pipeline_of(sources, [apart]), tables) == []
+    assert kinds.validate("default", pipeline_of(sources, [apart])) == []
 
 
 def test_a_survey_waits_for_no_table_lock(postgres):

@@ -1,6 +1,6 @@
 """Surveys a PostgreSQL source: which tables can be captured, and what stands in the way of the rest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import psycopg
@@ -35,20 +35,20 @@ def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Su
     sound: dict[KeyedTable, Table] = {}
     # Oldest first: a table that collides with one already being captured must not displace it.
     for candidate in sorted(candidates, key=lambda each: each.table.oid):
-        keyed = _keyed(settings.source, candidate.table)
-        unreadable = list(_access_problems(candidate, server.sql_user))
+        named = keyed(settings.source, candidate.table)
+        unreadable = list(access_problems(candidate, server.sql_user))
         problems = [
             *candidate.problems,
             *(unreadable or _snapshot_sql_problems(connection, candidate.table)),
             *_column_problems(candidate.table),
             *(_unlogged(candidate) if publication else ()),
             *(publication.of_table(candidate) if publication else ()),
-            *jobs.alone(keyed, _row_facts(candidate, publication)),
+            *jobs.alone(named, _row_facts(candidate, publication)),
         ]
         # Several problems may have one remedy, which is worth saying once.
-        findings += map(keyed.finding, {problem.remedy: problem for problem in problems}.values())
+        findings += map(named.finding, {problem.remedy: problem for problem in problems}.values())
         if not problems:
-            sound[keyed] = candidate.table
+            sound[named] = candidate.table
     findings += [table.finding(problem) for table, problem in jobs.together(sound)]
     blamed = {finding.table for finding in findings}
     tables = [table for table in sound.values() if str(table) not in blamed]
@@ -56,18 +56,13 @@ def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Su
     return Survey(tables, [Finding(None, True, *problem) for problem in overall] + findings)
 
 
-def check_across_sources(pipeline: Pipeline, tables: Mapping[str, list[Table]]) -> list[Finding]:
-    keyed = [_keyed(source, table) for source, surveyed in tables.items() for table in surveyed]
-    return [table.finding(problem) for table, problem in TableChecks(pipeline).together(keyed)]
-
-
 def needs_old_values(jobs: TableChecks, source: str, table: Table, columns: frozenset[str]) -> bool:
     """Whether a table that passed the survey would fail it without the old values of these columns."""
     rows = RowFacts(frozenset(filter(table.captures, table.all_columns)), frozenset(), columns, "")
-    return any(jobs.alone(_keyed(source, table), rows))
+    return any(jobs.alone(keyed(source, table), rows))
 
 
-def _keyed(source: str, table: Table) -> KeyedTable:
+def keyed(source: str, table: Table) -> KeyedTable:
     name = event_tables.Table(source, table.database, table.schema, table.name)
     return KeyedTable(name, table.key, table.listed)
 
@@ -85,7 +80,7 @@ def _row_facts(candidate: Candidate, publication: PublicationChecks | None) -> R
     return RowFacts(captured, columns - captured, columns - logged, publication.send_old_rows(candidate))
 
 
-def _access_problems(candidate: Candidate, user: str) -> Iterator[Problem]:
+def access_problems(candidate: Candidate, user: str) -> Iterator[Problem]:
     table, relation = candidate.table, candidate.relation
     if not relation.is_reachable:
         yield Problem(

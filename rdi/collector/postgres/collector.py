@@ -9,15 +9,16 @@ import psycopg
 from psycopg.errors import CharacterNotInRepertoire, UntranslatableCharacter
 
 from rdi.collector.feed import Feed
-from rdi.collector.postgres import slots
-from rdi.collector.postgres.catalog import Table
-from rdi.collector.postgres.checks import Finding, check_across_sources, survey
-from rdi.collector.postgres.cycle import CATALOG_SECONDS, RESET, Cycle, refusal
+from rdi.collector.postgres import checks, slots
+from rdi.collector.postgres.browser import browse as browse
+from rdi.collector.postgres.cycle import CATALOG_SECONDS, RESET, Cycle
+from rdi.collector.postgres.failures import explain, one_line
 from rdi.collector.postgres.publication import drop_publication
 from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.state import Origin, State
 from rdi.collector.postgres.stream import TablesChanged
 from rdi.collector.postgres.wire import Connection
+from rdi.collector.table_checks import Finding, KeyedTable
 from rdi.errors import RdiError
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.sources import Source
@@ -55,7 +56,7 @@ def collect(deployment: Deployment, source_name: str, feed: Feed) -> None:
                 raise RdiError(message, f"correct the row, then {RESET}") from None
             feed.status.connected = False
             feed.outage = Trouble(
-                f"source {source_name}: {_one_line(error)}", "it is retried, and nothing is lost"
+                f"source {source_name}: {one_line(error)}", "it is retried, and nothing is lost"
             )
             log.warning("%s; trying again, nothing is lost", feed.outage.message)
             if time.monotonic() > began + CATALOG_SECONDS:
@@ -63,34 +64,16 @@ def collect(deployment: Deployment, source_name: str, feed: Feed) -> None:
             time.sleep(next(waits))
 
 
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())
-
-
-def check_before_start(pipeline_name: str, pipeline: Pipeline, sources: list[str]) -> None:
-    each = [Settings.of(pipeline_name, name, pipeline.config.sources[name]) for name in sources]
-    if len(each) > 1 and (findings := check_across_sources(pipeline, _survey_all(each, pipeline)[0])):
-        raise refusal(findings)
-
-
-def validate(pipeline_name: str, pipeline: Pipeline, sources: list[str]) -> list[Trouble]:
-    each = [Settings.of(pipeline_name, name, pipeline.config.sources[name]) for name in sources]
-    tables, findings = _survey_all(each, pipeline)
-    return [Trouble(each.message, each.remedy) for each in findings + check_across_sources(pipeline, tables)]
-
-
-def _survey_all(sources: list[Settings], pipeline: Pipeline) -> tuple[dict[str, list[Table]], list[Finding]]:
-    tables, findings = {}, []
-    for settings in sources:
-        try:
-            with settings.connect() as connection:
-                found = survey(connection, settings, pipeline)
-            tables[settings.source] = found.tables
-            findings += found.findings
-        except psycopg.Error as error:
-            message = f"source {settings.source}: {_one_line(error)}"
-            findings.append(Finding(None, True, message, "check its connection settings and secrets"))
-    return tables, findings
+def survey(
+    pipeline_name: str, pipeline: Pipeline, source_name: str
+) -> tuple[list[KeyedTable], list[Finding]]:
+    settings = Settings.of(pipeline_name, source_name, pipeline.config.sources[source_name])
+    try:
+        with settings.connect() as connection:
+            found = checks.survey(connection, settings, pipeline)
+    except psycopg.Error as error:
+        return [], [Finding(None, True, *explain(source_name, error))]
+    return [checks.keyed(source_name, table) for table in found.tables], found.findings
 
 
 def check_settings(pipeline_name: str, source_name: str, source: Source) -> None:
@@ -125,6 +108,6 @@ def forget(pipeline_name: str, source_name: str, source: Source, state: Mapping[
             drop_publication(connection, settings)
     except psycopg.Error as error:
         raise RdiError(
-            f"cannot drop the replication slot {settings.slot} of source {source_name}: {_one_line(error)}",
+            f"cannot drop the replication slot {settings.slot} of source {source_name}: {one_line(error)}",
             "try again when the database is reachable and the slot is not in use",
         ) from None

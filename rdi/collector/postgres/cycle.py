@@ -8,7 +8,7 @@ import time
 from rdi.collector.feed import Feed
 from rdi.collector.postgres import slots
 from rdi.collector.postgres.catalog import Table, fingerprint
-from rdi.collector.postgres.checks import Finding, survey
+from rdi.collector.postgres.checks import survey
 from rdi.collector.postgres.events import Types
 from rdi.collector.postgres.publication import ensure_publication
 from rdi.collector.postgres.settings import Settings
@@ -18,7 +18,7 @@ from rdi.collector.postgres.state import Origin, State, TableState
 from rdi.collector.postgres.stream import Stream, TablesChanged
 from rdi.collector.postgres.wire import Connection, format_lsn, parse_lsn
 from rdi.collector.postgres.withdrawal import withdraw_harmful
-from rdi.collector.table_checks import TableChecks
+from rdi.collector.table_checks import TableChecks, refusal
 from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.model import Pipeline
 from rdi.report import Trouble
@@ -194,9 +194,3 @@ class Cycle:
             self._fingerprint = seen
             if self._note_unpublished() or self._survey() != self._tables:
                 raise TablesChanged
-
-
-def refusal(findings: list[Finding]) -> ConfigurationError:
-    if len(findings) == 1:
-        return ConfigurationError(findings[0].message, findings[0].remedy)
-    return ConfigurationError("\n".join(f"{each.message}; {each.remedy}" for each in findings))

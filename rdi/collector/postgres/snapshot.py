@@ -53,25 +53,14 @@ class Snapshot:
 
     def _copy(self, connection: Connection, table: Table, lsn: int) -> int:
         name = sql.Identifier(table.schema, table.name)
-        rows: sql.Composable = name if table.partitioned else sql.SQL("ONLY {}").format(name)
-        if table.snapshot_sql:
-            rows = sql.SQL("({}\n) AS snapshot").format(sql.SQL(table.snapshot_sql))
-        listed = (
-            sql.SQL("*") if table.snapshot_sql else sql.SQL(", ").join(map(sql.Identifier, table.columns))
-        )
-        columns = [
-            column
-            for column in _columns(connection, listed, rows)
-            if table.captures(column.name) or column.name in table.key
-        ]
+        columns, query = readable(connection, table)
         # The query above locked the table. A rewrite before that would show us no rows at all.
         if connection.execute(_WAS_REWRITTEN, {"oid": table.oid, "name": name.as_string()}).fetchall()[0][0]:
             raise psycopg.OperationalError(f"{table} was rewritten or replaced while its snapshot began")
         encoder = self._begin(table, columns, lsn)
-        wanted = sql.SQL(", ").join(sql.Identifier(column.name) for column in columns)
         if self._settings.snapshot_mode == "no_data":
             return 0
-        statement = sql.SQL("COPY (SELECT {} FROM {}) TO STDOUT").format(wanted, rows)
+        statement = sql.SQL("COPY ({}) TO STDOUT").format(query)
         try:
             return self._send_rows(Copy(connection, statement), table, encoder, lsn)
         except psycopg.DatabaseError as error:
@@ -114,6 +103,22 @@ class Snapshot:
             )
         state.save(feed)
         return encoder
+
+
+def readable(connection: Connection, table: Table) -> tuple[list[Column], sql.Composable]:
+    """The columns that a snapshot reads, and the query for them. It locks the table against DDL."""
+    name = sql.Identifier(table.schema, table.name)
+    rows: sql.Composable = name if table.partitioned else sql.SQL("ONLY {}").format(name)
+    listed: sql.Composable = sql.SQL(", ").join(map(sql.Identifier, table.columns))
+    if table.snapshot_sql:
+        rows, listed = sql.SQL("({}\n) AS snapshot").format(sql.SQL(table.snapshot_sql)), sql.SQL("*")
+    columns = [
+        column
+        for column in _columns(connection, listed, rows)
+        if table.captures(column.name) or column.name in table.key
+    ]
+    wanted = sql.SQL(", ").join(sql.Identifier(column.name) for column in columns)
+    return columns, sql.SQL("SELECT {} FROM {}").format(wanted, rows)
 
 
 def _columns(connection: Connection, listed: sql.Composable, rows: sql.Composable) -> list[Column]:

@@ -6,7 +6,17 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
 from rdi.service import metrics
-from rdi.service.api import dry_run, errors, inspection, login, pipelines, reference, secrets, targets
+from rdi.service.api import (
+    dry_run,
+    errors,
+    inspection,
+    login,
+    pipelines,
+    reference,
+    secrets,
+    sources,
+    targets,
+)
 from rdi.service.api.gate import Gate
 from rdi.service.api.models import VERSION, ErrorReply
 from rdi.service.service import Service
@@ -25,7 +35,7 @@ def create_app(service: Service) -> FastAPI:
 
     # The gate checks tokens. This only tells the API's description where one is needed.
     guarded = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))])
-    for module in (pipelines, secrets, inspection, targets, reference, dry_run):
+    for module in (pipelines, secrets, inspection, sources, targets, reference, dry_run):
         guarded.include_router(module.router)
     for router in (login.router, guarded, metrics.router(service)):
         app.include_router(router)

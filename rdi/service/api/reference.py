@@ -5,8 +5,7 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from rdi.pipeline.config import Config
-from rdi.pipeline.jobs import Job
+from rdi.pipeline.schemas import json_schema
 from rdi.transform.expressions.jmes_functions import FUNCTIONS, Function
 
 router = APIRouter(prefix="/api/v2", tags=["reference"])
@@ -26,12 +25,12 @@ class Signature(BaseModel):
 
 @router.get("/schemas/config")
 def get_config_schema() -> dict[str, Any]:
-    return Config.model_json_schema()
+    return json_schema("config")
 
 
 @router.get("/schemas/jobs")
 def get_job_schema() -> dict[str, Any]:
-    return Job.model_json_schema()
+    return json_schema("job")
 
 
 @router.get("/functions")

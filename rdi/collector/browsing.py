@@ -1,0 +1,62 @@
+"""A look into a source database, for choosing its tables and trying jobs. It changes nothing."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from rdi.errors import ConfigurationError
+from rdi.pipeline.problems import closest
+from rdi.report import Trouble
+
+
+@dataclass(frozen=True)
+class ColumnInfo:
+    name: str
+    type: str
+    size: int | None
+    primary_key: bool
+    unique: bool  # part of a unique index
+    nullable: bool
+
+
+@dataclass(frozen=True)
+class TableInfo:
+    schema: str  # the database, where a server has no schemas
+    name: str
+    columns: list[ColumnInfo]
+    key: tuple[str, ...]  # what the collector would key its rows by; empty if nothing will do
+    cdc_ready: bool  # the server logs enough of its changes, and the user may read it
+
+
+class Browser(Protocol):
+    """A failure, also of connecting, is an RdiError with a remedy."""
+
+    def server_troubles(self) -> list[Trouble]:
+        """What stands in the way of capturing any table at all."""
+
+    def schemas(self) -> list[str]:
+        """Without the server's own."""
+
+    def tables(self, schemas: list[str]) -> list[TableInfo]:
+        """Whatever the source's settings select."""
+
+    def sample(self, table: str, where: Mapping[str, str]) -> tuple[str, bytes, bytes]:
+        """A captured table's first row with these column values, as a snapshot would send it.
+
+        `table` is written as under `tables` in config.yaml. Gives schema.table, the key and the value.
+        """
+
+
+def pick_table(wanted: str, captured: Collection[str]) -> str:
+    """The one of these schema.table names that `wanted` means. The exact spelling wins."""
+    plain = wanted.replace('"', "").replace("`", "")
+    for fold in (str, str.lower):
+        whole = [name for name in captured if fold(name) in (fold(wanted), fold(plain))]
+        found = whole or [name for name in captured if fold(name).endswith(f".{fold(plain)}")]
+        if len(found) > 1:
+            raise ConfigurationError(f"{wanted} could be {' or '.join(found)}", "name its schema too")
+        if found:
+            return found[0]
+    near = closest(wanted, captured)
+    remedy = f"did you mean {near}?" if near else "add it under the source's `tables`"
+    raise ConfigurationError(f"the source captures no table {wanted}", remedy)
