@@ -1,6 +1,6 @@
 """Servers last a session (one set for each xdist worker) and are emptied for each test.
 
-A test that changes a server's settings or users starts its own with `start_redis` or `start_postgres`.
+A test that changes a server's settings or users starts its own with `start_redis` or the like.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import itertools
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.mysql import MySql
 from tests.support.pipelines import Pipeline
 from tests.support.postgres import PostgresServer
 from tests.support.servers import RedisServer
@@ -80,6 +81,25 @@ def start_postgres():
     """Starts servers for this test alone, with the given settings; returns a database with its `.server`."""
     with contextlib.ExitStack() as servers:
         yield lambda **settings: servers.enter_context(PostgresServer(**settings)).create_database()
+
+
+@pytest.fixture(scope="session")
+def _mariadb_server():
+    with MySql("mariadb") as server:
+        yield server
+
+
+@pytest.fixture
+def mariadb(_mariadb_server):
+    """The shared server, whose `.database` is new and empty. Users outlast the test."""
+    return _mariadb_server.reset()
+
+
+@pytest.fixture
+def start_mariadb():
+    """Starts servers for this test alone, with the given settings, each with an empty `.database`."""
+    with contextlib.ExitStack() as servers:
+        yield lambda **settings: servers.enter_context(MySql("mariadb", **settings)).reset()
 
 
 @pytest.fixture

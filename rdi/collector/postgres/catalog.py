@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from rdi.collector.postgres.selection import NameFilter
 from rdi.collector.postgres.settings import Connection
+from rdi.collector.selection import NameFilter
 
 _FIRST_USER_OID = 16384
 _IS_USERS = f"c.oid >= {_FIRST_USER_OID} AND c.relpersistence <> 't' AND c.relkind IN ('r','p','v','m','f')"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from rdi.collector.postgres import catalog
 from rdi.collector.postgres.catalog import Entry, Relation, Table
-from rdi.collector.postgres.selection import Selection, best_matches, named, readings
 from rdi.collector.postgres.settings import Connection, Settings
+from rdi.collector.selection import Selection, best_matches, named
 from rdi.collector.table_checks import Finding, Problem, listing
 from rdi.pipeline import sources
 from rdi.pipeline.problems import closest
@@ -102,14 +102,14 @@ class _Chooser:
                 yield Wanted(entry, sources.Table(), is_included)
 
     def _schema(self, name: str, schemas: list[str]) -> list[str]:
-        found = named(name, schemas) or named(readings(name)[-1][1], schemas)
+        found = named(name, schemas) or named(self._selection.naming.readings(name)[-1][1], schemas)
         if not found:
             self._note(None, f"the schema {name} does not exist", _respell(name, schemas, "`schemas`"))
         return found
 
     def _find(self, name: str) -> list[Entry]:
         """The one table of that name, or none."""
-        ways = readings(name)
+        ways = self._selection.naming.readings(name)
         similar = list(dict.fromkeys(each for _, table in ways for each in self._by_name[table.lower()]))
         found = best_matches(
             similar,

@@ -3,23 +3,25 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import psycopg
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
-from rdi.collector.postgres.advanced import Advanced
-from rdi.collector.postgres.selection import Selection
+from rdi.collector.advanced import Advanced, DecimalMode, SnapshotMode, values
+from rdi.collector.selection import Naming, Selection, table_problems
 from rdi.errors import ConfigurationError
 from rdi.pipeline.sources import Source, SqlConnection
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 Autocreate = Literal["filtered", "all_tables", "disabled"]
-SnapshotMode = Literal["initial", "no_data", "initial_only", "always", "when_needed"]
-DecimalMode = Literal["string", "double", "precise"]
 
 _LONGEST_NAME = 63  # bytes; PostgreSQL would cut a longer one short
+_FIXED = {
+    "connector.class": ("io.debezium.connector.postgresql.PostgresConnector",),
+    "time.precision.mode": ("adaptive",),
+}
 _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 _NETWORK = {
     "connect_timeout": "10",
@@ -71,7 +73,7 @@ class Settings:
     def of(cls, pipeline_name: str, source_name: str, source: Source) -> "Settings":
         if not isinstance(source.connection, SqlConnection) or source.connection.type != "postgresql":
             raise ConfigurationError(f"the source {source_name} is not a PostgreSQL database")
-        advanced = Advanced(source.advanced.source)
+        advanced = Advanced(source.advanced.source, _FIXED)
         login = _login(source.connection, source.databases, advanced)
         # Names have no two dashes in a row, so two underscores tell where the pipeline's ends.
         default_name = f"openrdi_{pipeline_name}__{source_name}".replace("-", "_")
@@ -82,21 +84,18 @@ class Settings:
             slot=slot or default_name,
             slot_is_default=slot is None,
             publication=publication or default_name,
-            autocreate=advanced.choice("publication.autocreate.mode", "filtered", _values(Autocreate)),
+            autocreate=advanced.choice("publication.autocreate.mode", "filtered", values(Autocreate)),
             snapshot_mode=advanced.choice(
-                "snapshot.mode", "initial", _values(SnapshotMode) | {"never": "no_data"}
+                "snapshot.mode", "initial", values(SnapshotMode) | {"never": "no_data"}
             ),
-            decimal_mode=advanced.choice("decimal.handling.mode", "string", _values(DecimalMode)),
-            skipped_operations=_skipped_operations(advanced),
+            decimal_mode=advanced.decimal_mode(),
+            skipped_operations=advanced.skipped_operations(),
             pipeline=pipeline_name,
             autocreate_is_default=not source.advanced.source.get("publication.autocreate.mode"),
-            selection=Selection.of(source, advanced),
+            selection=Selection.of(source, advanced, Naming("schema", '"'), source.schemas, "public"),
             login=login,
         )
-        if problems := _problems(source, login) + advanced.problems():
-            raise ConfigurationError(
-                "\n".join(f"config.yaml: sources.{source_name}.{problem}" for problem in problems)
-            )
+        advanced.finish(source_name, _problems(source, login))
         return settings
 
     @property
@@ -119,10 +118,6 @@ class Settings:
             connection.close()
             raise
         return connection
-
-
-def _values(choices: Any) -> dict[str, Any]:
-    return {value: value for value in get_args(choices)}
 
 
 def _login(connection: SqlConnection, databases: list[str], advanced: Advanced) -> dict[str, str]:
@@ -150,11 +145,7 @@ def _problems(source: Source, login: Mapping[str, str]) -> list[str]:
     problems = [f"connection: `{key}` is missing" for name, key in required.items() if name not in login]
     if set(source.databases) - {login.get("dbname")}:
         problems.append("databases: a PostgreSQL source reads one database; add a source for each other one")
-    return problems + [
-        f"tables.{name}: `exclude_columns` is only for MongoDB; list the wanted ones under `columns`"
-        for name, table in source.tables.items()
-        if table.exclude_columns
-    ]
+    return problems + table_problems(source)
 
 
 def _slot(advanced: Advanced) -> str | None:
@@ -169,10 +160,3 @@ def _publication(advanced: Advanced) -> str | None:
     if name and (len(name.encode()) > _LONGEST_NAME or not name.isprintable()):
         advanced.refuse("publication.name", f"must be up to {_LONGEST_NAME} bytes of printable text")
     return name
-
-
-def _skipped_operations(advanced: Advanced) -> frozenset[str]:
-    operations = frozenset(advanced.items("skipped.operations")) - {"none"}
-    if not operations <= set("cudt"):
-        advanced.refuse("skipped.operations", "must be none, or some of c, u, d and t between commas")
-    return operations

@@ -3,17 +3,36 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from rdi.collector.postgres.advanced import Advanced
+from rdi.collector.advanced import Advanced
 from rdi.pipeline import sources
 
 Item = TypeVar("Item")
 Patterns = tuple[re.Pattern[str], ...]
 
-_PART = r'"(?:[^"]|"")+"|[^."]+'
-_SQL_NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 _OVERRIDES = "snapshot.select.statement.overrides"
+
+
+class Naming(NamedTuple):
+    """How a kind of server names things."""
+
+    namespace: str  # what it calls a schema
+    mark: str  # around a quoted name
+
+    def quote(self, *parts: str) -> str:
+        return ".".join(self.mark + part.replace(self.mark, self.mark * 2) + self.mark for part in parts)
+
+    def readings(self, entry: str) -> list[tuple[str | None, str]]:
+        """An entry is taken as it stands, and as SQL would read it, with quotes."""
+        part = "Q(?:[^Q]|QQ)+Q|[^.Q]+".replace("Q", self.mark)
+        match = re.fullmatch(rf"(?:({part})\.)?({part})", entry)
+        if not match:
+            return [(None, entry)]
+        return [(None, entry), (match[1] and self._unquote(match[1]), self._unquote(match[2]))]
+
+    def _unquote(self, part: str) -> str:
+        return part[1:-1].replace(self.mark * 2, self.mark) if part.startswith(self.mark) else part
 
 
 @dataclass(frozen=True)
@@ -33,7 +52,9 @@ class NameFilter:
 
 @dataclass(frozen=True)
 class Selection:
+    naming: Naming
     schemas: tuple[str, ...] = ()
+    implied_schemas: tuple[str, ...] = ()  # where a table that is named without one is looked for
     tables: Mapping[str, sources.Table] = field(default_factory=dict)
     schema_filter: NameFilter = NameFilter()
     table_filter: NameFilter = NameFilter()
@@ -42,33 +63,38 @@ class Selection:
     snapshot_queries: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, source: sources.Source, advanced: Advanced) -> "Selection":
-        schemas, tables, columns = (NameFilter.of(advanced, kind) for kind in ("schema", "table", "column"))
-        if source.schemas and schemas.include:
-            advanced.refuse("schema.include.list", "repeats `schemas`; keep one of them")
+    def of(
+        cls,
+        source: sources.Source,
+        advanced: Advanced,
+        naming: Naming,
+        listed: list[str],
+        default: str | None,
+    ) -> "Selection":
+        kind = naming.namespace
+        schemas, tables, columns = (NameFilter.of(advanced, each) for each in (kind, "table", "column"))
+        if listed and schemas.include:
+            advanced.refuse(f"{kind}.include.list", f"repeats `{kind}s`; keep one of them")
         if source.tables and tables.include:
             advanced.refuse("table.include.list", "repeats `tables`; keep one of them")
+        implied = tuple(listed or filter(None, [default]))
         return cls(
-            tuple(source.schemas), source.tables, schemas, tables, columns,
+            naming, tuple(listed), implied, source.tables, schemas, tables, columns,
             _key_columns(advanced), _snapshot_queries(advanced),
         )  # fmt: skip
 
     def spellings(self, schema: str, table: str) -> list[tuple[str | None, str]]:
         """The readings of an entry of `tables` that would mean this table."""
-        is_implied = schema.lower() in map(str.lower, self.schemas or ("public",))
+        is_implied = schema.lower() in map(str.lower, self.implied_schemas)
         return [(schema, table), (None, f"{schema}.{table}"), *([(None, table)] if is_implied else [])]
 
 
-def readings(entry: str) -> list[tuple[str | None, str]]:
-    """An entry is taken as it stands, and as SQL would read it, with quotes."""
-    match = _SQL_NAME.fullmatch(entry)
-    if not match:
-        return [(None, entry)]
-    return [(None, entry), (match[1] and _unquote(match[1]), _unquote(match[2]))]
-
-
-def _unquote(part: str) -> str:
-    return part[1:-1].replace('""', '"') if part.startswith('"') else part
+def table_problems(source: sources.Source) -> list[str]:
+    return [
+        f"tables.{name}: `exclude_columns` is only for MongoDB; list the wanted ones under `columns`"
+        for name, table in source.tables.items()
+        if table.exclude_columns
+    ]
 
 
 def named(wanted: str, names: Iterable[str]) -> list[str]:

@@ -1,13 +1,17 @@
 """Sorts Debezium's settings, under `advanced.source`, into those we read, ignore and refuse."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
+from rdi.errors import ConfigurationError
 from rdi.pipeline.base import as_text
 
 Choice = TypeVar("Choice", bound=str)
+SnapshotMode = Literal["initial", "no_data", "initial_only", "always", "when_needed"]
+DecimalMode = Literal["string", "double", "precise"]
+Fixed = Mapping[str, tuple[str, ...]]
 
 # These tune Java, or belong to other databases. No event depends on them.
 _IGNORED = """
@@ -25,7 +29,6 @@ _IGNORED = """
 # We do not implement these, but behave as they do with this value.
 _FIXED = {
     "binary.handling.mode": ("bytes", "base64"),
-    "connector.class": ("io.debezium.connector.postgresql.PostgresConnector",),
     "event.processing.failure.handling.mode": ("fail",),
     "field.name.adjustment.mode": ("none",),
     "flush.lsn.source": ("true",),
@@ -40,16 +43,23 @@ _FIXED = {
     "slot.drop.on.stop": ("false",),
     "slot.failover": ("false",),
     "table.ignore.builtin": ("true",),
-    "time.precision.mode": ("adaptive",),
     "unavailable.value.placeholder": ("__debezium_unavailable_value",),
     "value.converter.replace.null.with.default": ("false",),
 }
 
 
+def values(choices: Any) -> dict[str, Any]:
+    """The meanings for `choice` of a Literal's values."""
+    return {value: value for value in get_args(choices)}
+
+
 class Advanced:
     """Hands out each setting once; what nobody took is judged at the end. No problem quotes a value."""
 
-    def __init__(self, settings: Mapping[str, object]) -> None:
+    def __init__(self, settings: Mapping[str, object], fixed: Fixed, ignored: Iterable[str] = ()) -> None:
+        """`fixed` and `ignored` are one collector's additions to those of all."""
+        self._fixed = {**_FIXED, **fixed}
+        self._ignored = [*_IGNORED, *ignored]
         self._left: dict[str, str] = {name: as_text(value) for name, value in settings.items()}
         self._problems: list[str] = []
 
@@ -64,6 +74,14 @@ class Advanced:
         if value and value.lower() not in meanings:
             self.refuse(name, f"must be one of {', '.join(meanings)}")
         return meanings.get((value or "").lower(), default)
+
+    def number(self, name: str, highest: int) -> int | None:
+        text = self.take(name)
+        if text and re.fullmatch(r"[0-9]{1,20}", text) and 1 <= int(text) <= highest:
+            return int(text)
+        if text:
+            self.refuse(name, f"must be a number from 1 to {highest}")
+        return None
 
     def items(self, name: str, separator: str = ",") -> list[str]:
         return [item.strip() for item in (self.take(name) or "").split(separator) if item.strip()]
@@ -80,13 +98,29 @@ class Advanced:
             self.refuse(name, f"holds a wrong regular expression: {error.msg}")
             return ()
 
-    def problems(self) -> list[str]:
+    def decimal_mode(self) -> DecimalMode:
+        return self.choice("decimal.handling.mode", "string", values(DecimalMode))
+
+    def skipped_operations(self) -> frozenset[str]:
+        operations = frozenset(self.items("skipped.operations")) - {"none"}
+        if not operations <= set("cudt"):
+            self.refuse("skipped.operations", "must be none, or some of c, u, d and t between commas")
+        return operations
+
+    def finish(self, source_name: str, other_problems: list[str]) -> None:
+        """Raises all that is wrong with the source at once."""
+        if problems := other_problems + self._all_problems():
+            raise ConfigurationError(
+                "\n".join(f"config.yaml: sources.{source_name}.{problem}" for problem in problems)
+            )
+
+    def _all_problems(self) -> list[str]:
         while self._left:
             name = next(iter(self._left))
             value = self._left.pop(name)
-            if name in _FIXED:
-                if value.lower() not in map(str.lower, _FIXED[name]):
-                    self.refuse(name, f"can only be {' or '.join(_FIXED[name])}; remove it")
-            elif not any(fnmatchcase(name, pattern) for pattern in _IGNORED):
+            if name in self._fixed:
+                if value.lower() not in map(str.lower, self._fixed[name]):
+                    self.refuse(name, f"can only be {' or '.join(self._fixed[name])}; remove it")
+            elif not any(fnmatchcase(name, pattern) for pattern in self._ignored):
                 self.refuse(name, "is not supported, and ignoring it could change the data; remove it")
         return self._problems

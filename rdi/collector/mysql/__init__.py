@@ -1,0 +1,1 @@
+"""Collects from MySQL and MariaDB: a snapshot, then the binary log."""

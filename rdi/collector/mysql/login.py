@@ -1,0 +1,160 @@
+"""Where a MySQL or MariaDB server is, and how to get a session with it that is the same everywhere."""
+
+import socket
+import ssl
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import pymysql
+from pymysql.constants import CR
+
+from rdi.collector.advanced import Advanced, values
+from rdi.errors import ConfigurationError
+from rdi.pipeline.sources import SqlConnection
+
+if TYPE_CHECKING:
+    Connection = pymysql.Connection[pymysql.cursors.Cursor]
+else:
+    Connection = pymysql.Connection
+
+TlsMode = Literal["disabled", "preferred", "required", "verify_ca", "verify_identity"]
+
+_MARIADB_TLS_MODES = {
+    "disable": "disabled",
+    "trust": "required",
+    "verify-ca": "verify_ca",
+    "verify-full": "verify_identity",
+}
+_CONNECT_SECONDS = 10
+_ANSWER_SECONDS = 60
+_KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}
+# Values must be spelled alike whatever the server's defaults, and a paused snapshot must not be cut off.
+# Only MySQL runs the first comment, and only MariaDB the second.
+_SET_UP_SESSION = """
+SET time_zone = '+00:00', sql_mode = '', sql_auto_is_null = 0, sql_big_selects = 1, sql_quote_show_create = 1,
+    sql_select_limit = 18446744073709551615, wait_timeout = 2147483, net_write_timeout = 2147483
+    /*!50720 , max_execution_time = 0, transaction_isolation = 'REPEATABLE-READ' */
+    /*M! , max_statement_time = 0, tx_isolation = 'REPEATABLE-READ',
+         idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0 */
+"""
+
+
+@dataclass(frozen=True)
+class Tls:
+    mode: TlsMode
+    ca: str | None
+    cert: str | None
+    key: str | None
+    key_password: str | None = field(repr=False)
+
+    @classmethod
+    def of(cls, advanced: Advanced) -> "Tls":
+        names = ("sslrootcert", "sslcert", "sslkey", "sslpassword")
+        ca, cert, key, key_password = (advanced.take(f"database.{name}") for name in names)
+        # Whoever names a certificate does not expect a quiet fall back to plain text.
+        implied = "verify_ca" if ca else "required" if cert else "preferred"
+        mode = advanced.choice("database.ssl.mode", implied, values(TlsMode) | _MARIADB_TLS_MODES)
+        for store, instead in (("truststore", "sslrootcert"), ("keystore", "sslcert and database.sslkey")):
+            advanced.take(f"database.ssl.{store}.password")
+            if advanced.take(f"database.ssl.{store}"):
+                advanced.refuse(
+                    f"database.ssl.{store}", f"is a Java store; name PEM files in database.{instead} instead"
+                )
+        if key and not cert:
+            advanced.refuse("database.sslkey", "needs its certificate in database.sslcert")
+        if mode == "preferred" and (ca or cert):
+            advanced.refuse("database.ssl.mode", "is preferred, which uses no certificate; remove it")
+        if mode == "verify_ca" and not ca:
+            advanced.refuse("database.ssl.mode", "needs the CA certificate in database.sslrootcert")
+        return cls(mode, ca, cert, key, key_password)
+
+    def arguments(self) -> dict[str, Any]:
+        if self.mode in ("disabled", "preferred"):
+            return {"ssl_disabled": self.mode == "disabled"}
+        try:
+            context = ssl.create_default_context(cafile=self.ca)
+            if self.cert:
+                # Given none, OpenSSL would ask the terminal for an encrypted key's password.
+                context.load_cert_chain(self.cert, self.key, self.key_password or "none")
+        except OSError as error:
+            files = ", ".join(filter(None, (self.ca, self.cert, self.key)))
+            raise ConfigurationError(
+                f"cannot load the TLS files {files}: {error.strerror}",
+                "name PEM files, and the password of an encrypted key in database.sslpassword",
+            ) from None
+        # The certificates that MySQL makes for itself do not pass the strict rules.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context.check_hostname = self.mode == "verify_identity"
+        context.verify_mode = ssl.CERT_NONE if self.mode == "required" else ssl.CERT_REQUIRED
+        return {"ssl": context}
+
+
+@dataclass(frozen=True)
+class Login:
+    host: str
+    port: int
+    database: str | None
+    user: str
+    password: str = field(repr=False)
+    tls: Tls
+
+    @classmethod
+    def of(cls, connection: SqlConnection, advanced: Advanced) -> "Login":
+        password = connection.password.get_secret_value() if connection.password else ""
+        return cls(
+            host=advanced.take("database.hostname") or connection.host or "",
+            port=advanced.number("database.port", 65535) or connection.port or 3306,
+            database=advanced.take("database.dbname") or connection.database or None,
+            user=advanced.take("database.user") or connection.user or "",
+            password=advanced.take("database.password") or password,
+            tls=Tls.of(advanced),
+        )
+
+    def problems(self) -> list[str]:
+        required = {"host": self.host, "user": self.user}
+        return [f"connection: `{name}` is missing" for name, value in required.items() if not value]
+
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "host": self.host,
+            "port": self.port,
+            "database": self.database,
+            "user": self.user,
+            "password": self.password.encode(),  # PyMySQL would encode text as Latin-1
+            "charset": "utf8mb4",
+            "autocommit": True,
+            "init_command": _SET_UP_SESSION,
+            "connect_timeout": _CONNECT_SECONDS,
+            "read_timeout": _ANSWER_SECONDS,
+            "write_timeout": _ANSWER_SECONDS,
+            **self.tls.arguments(),
+        }
+
+
+def connect(arguments: dict[str, Any]) -> Connection:
+    """Over a socket that notices within a minute when the server's machine is gone."""
+    connection: Connection = pymysql.connect(**arguments, defer_connect=True)
+    host, port = arguments["host"], arguments["port"]
+    try:
+        link = socket.create_connection((host, port), arguments["connect_timeout"])
+    except (OSError, UnicodeError) as error:
+        message = f"cannot connect to {host}:{port}: {error}"
+        raise pymysql.OperationalError(CR.CR_CONN_HOST_ERROR, message) from None
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):  # macOS lacks one
+            link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    connection.connect(link)
+    return connection
+
+
+def query(connection: Connection, sql: str, arguments: Any = None) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, arguments)
+        return list(cursor.fetchall())
+
+
+def reason(error: pymysql.Error) -> str:
+    """The server's or the driver's words, on one line."""
+    return " ".join(str(error.args[-1] if error.args else "").split()) or "the connection is closed"

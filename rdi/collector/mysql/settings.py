@@ -1,0 +1,102 @@
+"""A MySQL or MariaDB source's settings."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rdi.collector.advanced import Advanced, DecimalMode, SnapshotMode, values
+from rdi.collector.mysql import login
+from rdi.collector.mysql.login import Connection as Connection
+from rdi.collector.selection import Naming, Selection, table_problems
+from rdi.errors import ConfigurationError
+from rdi.pipeline.base import as_text
+from rdi.pipeline.sources import Source, SqlConnection
+
+_NAMING = Naming("database", "`")
+quote = _NAMING.quote
+
+_HIGHEST_SERVER_ID = 2**32 - 1
+_FIXED = {
+    "bigint.unsigned.handling.mode": ("long",),
+    "connector.class": (
+        "io.debezium.connector.mysql.MySqlConnector",
+        "io.debezium.connector.mariadb.MariaDbConnector",
+    ),
+    "database.connectionTimeZone": ("UTC",),
+    "database.serverTimezone": ("UTC",),
+    "enable.time.adjuster": ("true",),
+    "event.converting.failure.handling.mode": ("fail",),
+    "event.deserialization.failure.handling.mode": ("fail",),
+    "include.query": ("false",),
+    "inconsistent.schema.handling.mode": ("fail",),
+    "snapshot.isolation.mode": ("repeatable_read",),
+    "time.precision.mode": ("adaptive_time_microseconds",),
+}
+_IGNORED = """
+    binlog.buffer.size binlog.net.* connect.keep.alive* connect.timeout.ms connector.adapter database.protocol
+    database.jdbc.driver database.allowPublicKeyRetrieval database.server.id.offset read.only
+    min.row.count.to.stream.results use.nongraceful.disconnect
+""".split()  # noqa: SIM905
+
+
+@dataclass(frozen=True)
+class Settings:
+    pipeline: str
+    source: str
+    flavor: str  # mysql or mariadb, as configured; the server may be the other
+    server_id: int
+    snapshot_mode: SnapshotMode
+    decimal_mode: DecimalMode
+    skipped_operations: frozenset[str]
+    accepts_cascades: bool
+    selection: Selection
+    login: login.Login
+    advanced: Mapping[str, str] = field(repr=False)
+
+    @classmethod
+    def of(cls, pipeline_name: str, source_name: str, source: Source) -> "Settings":
+        connection = source.connection
+        if not isinstance(connection, SqlConnection) or connection.type not in ("mysql", "mariadb"):
+            raise ConfigurationError(f"the source {source_name} is not a MySQL or MariaDB server")
+        advanced = Advanced(source.advanced.source, _FIXED, _IGNORED)
+        its_login = login.Login.of(connection, advanced)
+        databases = source.databases + source.schemas
+        settings = cls(
+            pipeline=pipeline_name,
+            source=source_name,
+            flavor=connection.type,
+            server_id=advanced.number("database.server.id", _HIGHEST_SERVER_ID)
+            or _own_server_id(pipeline_name, source_name),
+            snapshot_mode=advanced.choice(
+                "snapshot.mode", "initial", values(SnapshotMode) | {"schema_only": "no_data"}
+            ),
+            decimal_mode=advanced.decimal_mode(),
+            skipped_operations=advanced.skipped_operations(),
+            accepts_cascades=advanced.choice(
+                "cascade.handling.mode", "fail", {"fail": "fail", "warn": "warn"}
+            )
+            == "warn",
+            selection=Selection.of(source, advanced, _NAMING, databases, its_login.database),
+            login=its_login,
+            advanced={name: as_text(value) for name, value in source.advanced.source.items()},
+        )
+        advanced.finish(source_name, its_login.problems() + table_problems(source))
+        return settings
+
+    @property
+    def streams(self) -> bool:
+        return self.snapshot_mode != "initial_only"
+
+    def connect_arguments(self) -> dict[str, Any]:
+        """PyMySQL's."""
+        return self.login.arguments() | {"program_name": f"openrdi {self.pipeline} {self.source}"}
+
+    def connect(self, **overrides: Any) -> Connection:
+        """An answer may take a minute. A snapshot, whose query may take longer, passes `read_timeout=None`."""
+        return login.connect(self.connect_arguments() | overrides)
+
+
+def _own_server_id(pipeline_name: str, source_name: str) -> int:
+    """The same at each start, and far above the ids that people give their servers."""
+    return 2**30 + zlib.crc32(f"{pipeline_name}/{source_name}".encode()) % 2**30
