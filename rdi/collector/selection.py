@@ -83,6 +83,10 @@ class Selection:
             _key_columns(advanced), _snapshot_queries(advanced),
         )  # fmt: skip
 
+    def all_of(self, schemas: list[str]) -> "Selection":
+        """Every table and column of these schemas, whatever this selects."""
+        return Selection(self.naming, tuple(schemas))
+
     def spellings(self, schema: str, table: str) -> list[tuple[str | None, str]]:
         """The readings of an entry of `tables` that would mean this table."""
         is_implied = schema.lower() in map(str.lower, self.implied_schemas)

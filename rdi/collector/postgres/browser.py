@@ -15,7 +15,6 @@ from rdi.collector.postgres.events import Encoder, Types
 from rdi.collector.postgres.failures import explain
 from rdi.collector.postgres.publication import LOCK_TIMEOUT
 from rdi.collector.postgres.resolve import Candidate, resolve
-from rdi.collector.postgres.selection import Selection
 from rdi.collector.postgres.server_checks import read_server, replication_problems, version_problem
 from rdi.collector.postgres.settings import Connection, Settings
 from rdi.collector.postgres.snapshot import readable
@@ -60,7 +59,7 @@ class Browser:
     def tables(self, schemas: list[str]) -> list[TableInfo]:
         if not schemas:
             return []
-        everything = replace(self._settings, selection=Selection(tuple(schemas)))
+        everything = replace(self._settings, selection=self._settings.selection.all_of(schemas))
         candidates = resolve(self._connection, everything)[0]
         types: defaultdict[int, dict[str, tuple[str, int | None]]] = defaultdict(dict)
         oids = [each.table.oid for each in candidates]
