@@ -7,6 +7,8 @@ import msgspec
 import psycopg
 from psycopg.postgres import types as builtin_types
 
+from rdi.collector.decimals import floating
+from rdi.collector.envelope import JSON_SCHEMA
 from rdi.collector.postgres import types_numeric as numeric
 from rdi.collector.postgres import types_structured as structured
 from rdi.collector.postgres import types_temporal as temporal
@@ -24,9 +26,8 @@ class Codec(NamedTuple):
 _TEXT = Codec()
 _INTEGER = Codec(msgspec.Raw)  # its text is JSON already
 _BOOLEAN = Codec({"t", "1"}.__contains__)
-_JSON_SCHEMA = {"type": "string", "name": "io.debezium.data.Json"}
 _EXTENSIONS = {
-    "hstore": Codec(structured.hstore, _JSON_SCHEMA),
+    "hstore": Codec(structured.hstore, JSON_SCHEMA),
     "vector": Codec(structured.vector),
     "halfvec": Codec(structured.vector),
     "sparsevec": Codec(structured.sparse_vector),
@@ -77,7 +78,7 @@ class Types:
             case "int2" | "int4" | "int8" | "oid":
                 return _INTEGER
             case "float4" | "float8":
-                return Codec(numeric.floating)
+                return Codec(floating)
             case "numeric":
                 return Codec(*numeric.numeric_of(self._decimal_mode, modifier))
             case "money":
@@ -89,7 +90,7 @@ class Types:
             case "bytea":
                 return Codec(lambda text: bytes.fromhex(text[2:]), None, _UNAVAILABLE.encode())
             case "json" | "jsonb":
-                return Codec(str, _JSON_SCHEMA)
+                return Codec(str, JSON_SCHEMA)
             case "date":
                 return Codec(temporal.days)
             case "time":

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from rdi.collector.postgres.types_numeric import floating
+from rdi.collector.decimals import floating
 from rdi.transform.values import Row
 
 _QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'

@@ -1,0 +1,136 @@
+"""Turns one table's rows, from a query or from the binary log, into Debezium's events."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import msgspec
+from pymysql import Connection
+
+from rdi.collector.envelope import Envelope, Fields, now_ms
+from rdi.collector.feed import Event
+from rdi.collector.mysql import results, rows
+from rdi.collector.mysql.catalog import Table
+from rdi.collector.mysql.columns import IncompleteRow, TableMap
+from rdi.collector.mysql.rows import ROW_EVENTS
+from rdi.collector.mysql.settings import Settings
+from rdi.collector.mysql.types import Codec, Types
+
+__all__ = ["ROW_EVENTS", "Encoder", "IncompleteRow", "Place", "SnapshotReader", "TableMap", "truncation"]
+
+
+class Place(NamedTuple):
+    """The processor orders changes by file, pos and row, so no two may share all three."""
+
+    file: str
+    pos: int  # of the row event itself, not of its transaction
+    gtid: str | None
+    server_id: int
+    commit_ms: int
+    row: int = 0  # the number of the event's first row, where events share a `pos`
+
+
+class SnapshotReader:
+    """Reads in the connection's open transaction. `columns` is the names of those that are captured."""
+
+    def __init__(self, connection: Connection, settings: Settings, table: Table) -> None:
+        self._settings, self._table = settings, table
+        self._query = results.Query(connection, table)
+        types = Types(connection, settings, table)
+        self._names = [column.name for column in self._query.columns]
+        self._codecs = [types.codec(column) for column in self._query.columns]
+        self._read = results.reader_of(self._codecs)
+        self.columns = [name for name in self._names if table.captures(name)]
+
+    def batches(self, place: Place, removed: Sequence[str] = ()) -> Iterator[list[Event]]:
+        """Leaving before the end closes the connection, since the server cannot be told to stop."""
+        return self._events(self._query.chunks(), place, removed)
+
+    def first(self, where: Mapping[str, str]) -> Event | None:
+        """Of the rows whose columns have these values."""
+        found = list(self._events(self._query.first(where), Place("", 0, None, 0, now_ms()), ()))
+        return found[0][0] if found else None
+
+    def _events(self, chunks: results.Chunks, place: Place, removed: Sequence[str]) -> Iterator[list[Event]]:
+        envelope = _envelope(self._settings, self._table, self._names, self._codecs, removed)
+        position = _position(place, b"true") + b"0"
+        with closing(chunks):
+            for chunk in chunks:
+                columns = list(zip(*map(self._read, chunk), strict=True))
+                yield envelope.snapshot(columns, len(chunk), True, position)
+
+
+class Encoder:
+    """Serves every table map of the same `shape`. Making one takes a short connection of its own.
+
+    `removed` is the columns that the table has lost.
+    """
+
+    def __init__(
+        self, settings: Settings, table: Table, table_map: TableMap, removed: Sequence[str] = ()
+    ) -> None:
+        with closing(settings.connect()) as connection:
+            types = Types(connection, settings, table)
+            columns = table_map.describe(types.is_mariadb)
+            codecs = [types.codec(column) for column in types.as_declared(columns)]
+        names = [column.name for column in columns]
+        self._envelope = _envelope(settings, table, names, codecs, removed, table_map.columns)
+        used = {place: names[place] for place in (*self._envelope.key.places, *self._envelope.row.places)}
+        self._images = rows.Images(str(table), codecs, used)
+
+    def changes(self, event_type: int, body: bytes, place: Place) -> Iterator[tuple[str, list[Event]]]:
+        """`event_type` is in ROW_EVENTS; `body` has neither the 19-byte header nor the checksum.
+
+        Raises IncompleteRow, before any event, if the log lacks a captured or key column.
+        """
+        op, images = self._images.read(event_type, body)
+        envelope, start = self._envelope, _position(place, b"false")
+        key_of, value = envelope.key_of, envelope.value
+        if op == "u":
+            events = []
+            for number, (old, new) in enumerate(zip(images[::2], images[1::2], strict=True), place.row):
+                events += envelope.update(old, new, True, b"%b%d" % (start, number))
+        elif op == "c":
+            events = [
+                (key_of(new), value(b'"c"', None, new, True, b"%b%d" % (start, number)))
+                for number, new in enumerate(images, place.row)
+            ]
+        else:
+            events = [
+                (key_of(old), value(b'"d"', old, None, True, b"%b%d" % (start, number)))
+                for number, old in enumerate(images, place.row)
+            ]
+        yield op, events
+
+
+def truncation(settings: Settings, table: Table, place: Place) -> list[Event]:
+    nothing = Fields([], [], [])
+    envelope = Envelope(_origin(settings, table), nothing, nothing, ())
+    return envelope.truncate(True, b"%b%d" % (_position(place, b"false"), place.row))
+
+
+def _envelope(
+    settings: Settings,
+    table: Table,
+    names: list[str],
+    codecs: list[Codec],
+    removed: Sequence[str],
+    visible: Sequence[str] | None = None,
+) -> Envelope:
+    if missing := [name for name in table.key if name not in names]:
+        raise IncompleteRow(f"the rows of {table} lack {missing[0]!r}, a column of its key")
+    schemas = [codec.schema for codec in codecs]
+    key = Fields(names, schemas, [names.index(name) for name in table.key])
+    row = Fields(names, schemas, [names.index(name) for name in visible or names if table.captures(name)])
+    return Envelope(_origin(settings, table), key, row, removed)
+
+
+def _origin(settings: Settings, table: Table) -> dict[str, str]:
+    return {"connector": "mysql", "name": settings.source, "db": table.database, "table": table.name}
+
+
+def _position(place: Place, snapshot: bytes) -> bytes:
+    """To be followed by the row's number."""
+    members = b'"ts_ms":%d,"snapshot":"%b","server_id":%d,"gtid":%b,"file":%b,"pos":%d,"row":'
+    gtid, file = msgspec.json.encode(place.gtid), msgspec.json.encode(place.file)
+    return members % (place.commit_ms, snapshot, place.server_id, gtid, file, place.pos)
