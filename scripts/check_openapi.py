@@ -20,9 +20,10 @@ ALL = "/api/v2/pipelines"
 ONE = ALL + "/{name}"
 SECRET, DLQ = ONE + "/secrets/{key}", ONE + "/dlqs/{full_table_name}"
 COLLECTION, FLUSH = ONE + "/metric-collections/{collection_name}", ONE + "/flush-target/{target_name}"
+SCHEMAS = ONE + "/source-schemas/{source_name}"
 PATH_VALUES = {
     "name": "shop", "key": "TARGET_DB_TOKEN", "full_table_name": "pg.public.item",
-    "collection_name": "processor", "target_name": "target",
+    "collection_name": "processor", "target_name": "target", "source_name": "pg",
 }  # fmt: skip
 # For the errors that the file does not list under a route.
 ANY_ERROR = {"$ref": "#/components/schemas/redis_di_api__models__errors__ErrorResponse"}
@@ -86,6 +87,9 @@ def check_readings(check: Checker) -> None:
     for route in (ONE, ONE + "/status", ONE + "/metric-collections", COLLECTION, ONE + "/dlqs", DLQ):
         check(200, "get", route)
         check(404, "get", route, name="absent")
+    for details in ("schemas", "tables", "columns"):
+        check(200, "get", SCHEMAS, params={"details": details})
+    check(404, "get", SCHEMAS, source_name="absent")
     check(200, "get", DLQ + "/records")
     check(400, "get", DLQ + "/records", params={"fields": "colour"})
     check(404, "get", DLQ + "/records", full_table_name="pg.public.absent")

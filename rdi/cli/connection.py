@@ -67,13 +67,19 @@ class Connection:
     rdi_url: str | None = field(default=None, repr=False)
 
 
+def state_folders(flags: Options, environ: Mapping[str, str] = os.environ) -> list[Path]:
+    """Where a service of this machine may keep its state."""
+    named = flags.over(_from_variables(environ)).state_dir
+    return [Path(named)] if named else [state.default_path(), SYSTEM_STATE_DIR]
+
+
 def find_connection(
     flags: Options, ask: Callable[[str], str] | None = None, environ: Mapping[str, str] = os.environ
 ) -> Connection:
     """`ask` gets a missing password from the user; leave it out where there is no terminal."""
     options = flags.over(_from_variables(environ))
     options = options.over(_context_for(options))
-    folders = [Path(options.state_dir)] if options.state_dir else [state.default_path(), SYSTEM_STATE_DIR]
+    folders = state_folders(options, environ)
     services = dict(filter(None, map(_service_in, folders)))
     api_url = check_api_url(options.api_url) if options.api_url else next(iter(services), None)
     if api_url is None:

@@ -8,7 +8,18 @@ import typer
 from typer.core import TyperGroup
 
 from rdi import logs
-from rdi.cli.commands import admin, configure, contexts, dlqs, jobs, lifecycle, overview, secrets, service
+from rdi.cli.commands import (
+    admin,
+    authoring,
+    configure,
+    contexts,
+    dlqs,
+    jobs,
+    lifecycle,
+    overview,
+    secrets,
+    service,
+)
 from rdi.cli.commands.shared import LogLevel
 from rdi.cli.connection import Options
 from rdi.cli.output import remark, say
@@ -20,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for subject in (service, lifecycle, overview, secrets, dlqs, jobs, contexts, configure, admin):
+for subject in (service, authoring, lifecycle, overview, secrets, dlqs, jobs, contexts, configure, admin):
     app.add_typer(subject.app)
 
 

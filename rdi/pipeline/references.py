@@ -45,6 +45,10 @@ def resolve(draft: Draft, variables: Mapping[str, str]) -> tuple[dict[str, Any],
     return visit(draft.content, ()), unresolved
 
 
+def names_in(text: str) -> list[str]:
+    return [name for escape, name in _REFERENCE.findall(text) if not escape]
+
+
 def _not_set(name: str, variables: Mapping[str, str]) -> tuple[str, str]:
     bare_name, has_default, _ = name.partition(":-")
     if has_default:

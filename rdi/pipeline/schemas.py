@@ -37,14 +37,13 @@ class _AsWritten(GenerateJsonSchema):
         choices = super().literal_schema(schema)
         if "enum" not in choices:
             return choices
-        names = schema["expected"] + ["data_only"] * ("partial" in schema["expected"])
-        # JSON Schema's patterns have no flag for case.
-        spelt = ("".join(f"[{letter.lower()}{letter.upper()}]" for letter in name) for name in names)
+        names = schema["expected"]
+        spelt = [*map(str.upper, names), *map(str.title, names), *["data_only"] * ("partial" in names)]
         return {"anyOf": [choices, {"type": "string", "pattern": f"^({'|'.join(spelt)})$|{_REFERENCE}"}]}
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         described = super().default_schema(schema)
-        if schema["schema"]["type"] in ("nullable", "literal") and "enum" not in str(described):
+        if schema["schema"]["type"] == "nullable" or "const" in described:
             return described
         default = {"default": described.pop("default")} if "default" in described else {}
         return {"anyOf": [described, {"type": "null"}]} | default

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any
 
 import redis
 
 from rdi.errors import ConfigurationError
+from rdi.pipeline.jobs import Job, Lookup
 from rdi.report import Trouble
 from rdi.store.checks import check_targets
 from rdi.store.link import Link, Outage
@@ -37,6 +39,21 @@ def impatient_stages(deployment: Deployment) -> Iterator[Stages]:
     with contextlib.closing(Stages(deployment)) as stages:
         stages.retry = _SingleTry(stages.settings)
         yield stages
+
+
+async def check_lookups(stages: Stages, job: Job) -> None:
+    """For a trial of a job. Stricter than a deploy, which gives a command the benefit of the doubt."""
+    for lookup in (block for block in job.transform if isinstance(block, Lookup)):
+        if not (link := stages.lookup_links.get(lookup.connection)):
+            raise ConfigurationError(
+                "a lookup needs a deployed pipeline's target", "name one with ?pipeline="
+            )
+        command = lookup.cmd.strip().partition(" ")[0].upper()
+        (info,) = await stages.retry(link, partial(link.call, "COMMAND", "INFO", command))
+        if not (info and b"readonly" in info[2]) and command not in ("TIME", "ECHO"):
+            raise ConfigurationError(
+                f"a dry run looks up only with read-only commands, and {command} is not one"
+            )
 
 
 def target_troubles(deployment: Deployment) -> list[Trouble]:

@@ -50,14 +50,23 @@ async def preview(
     for_any_table = job.model_copy(update={"source": JobSource(table=["*"], row_format=source.row_format)})
     plan = Engine(Pipeline(config=config, jobs=[for_any_table]), {}, ask).plan(origin, _STREAM)
     is_full = source.row_format == "full"
-    return [await _run(plan, *_entry(sample, is_full, origin, key_columns)) for sample in samples]
+    return [await _run(plan, *sample_entry(sample, is_full, origin, key_columns)) for sample in samples]
+
+
+async def preview_entry(
+    pipeline: Pipeline, origin: events.Origin, key: bytes, value: bytes, ask: Ask
+) -> Preview:
+    """With the job that the pipeline would choose for the table, if any."""
+    return await _run(Engine(pipeline, {}, ask).plan(origin, _STREAM), key, value)
 
 
 def _first(selector: list[str] | None) -> str | None:
     return next((name for name in literals(selector or []) if name != "*"), None)
 
 
-def _entry(sample: Row, is_full: bool, origin: events.Origin, columns: Sequence[str]) -> tuple[bytes, bytes]:
+def sample_entry(
+    sample: Row, is_full: bool, origin: events.Origin, columns: Sequence[str]
+) -> tuple[bytes, bytes]:
     event = sample if is_full and sample.keys() & {"before", "after"} else {"after": sample}
     before, after = event.get("before"), event.get("after")
     row = next((each for each in (after, before) if isinstance(each, dict)), {})

@@ -1,7 +1,6 @@
 """The route that runs a job on sample rows and writes nothing."""
 
 import asyncio
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,15 +11,15 @@ from pydantic import BaseModel, Field
 from rdi.errors import ConfigurationError
 from rdi.pipeline.config import Config
 from rdi.pipeline.draft import Draft
-from rdi.pipeline.jobs import Job, Lookup
+from rdi.pipeline.jobs import Job
 from rdi.pipeline.load import validate
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.names import DEFAULT_PIPELINE
 from rdi.service.api.context import TheService, view_if_any
 from rdi.service.api.errors import job_failure
-from rdi.service.validation import impatient_stages
+from rdi.service.validation import check_lookups, impatient_stages
 from rdi.store.keys import Keys
-from rdi.store.stages import Deployment, Stages
+from rdi.store.stages import Deployment
 from rdi.transform.expressions import check_expression
 from rdi.transform.preview import Preview, preview
 
@@ -80,17 +79,5 @@ def _job(written: dict[str, Any], config: Config) -> Job:
 async def _preview(deployment: Deployment, body: Trial) -> list[Preview]:
     config, (job,) = deployment.pipeline.config, deployment.pipeline.jobs
     with impatient_stages(deployment) as stages:
-        for block in job.transform:
-            if isinstance(block, Lookup):
-                await _check_read_only(stages, block)
+        await check_lookups(stages, job)
         return await preview(config, job, body.input_data, body.key_columns, stages.ask)
-
-
-async def _check_read_only(stages: Stages, lookup: Lookup) -> None:
-    """Stricter than a deploy, which gives a command the benefit of the doubt."""
-    if not (link := stages.lookup_links.get(lookup.connection)):
-        raise ConfigurationError("a lookup needs a deployed pipeline's target", "name one with ?pipeline=")
-    command = lookup.cmd.strip().partition(" ")[0].upper()
-    (info,) = await stages.retry(link, partial(link.call, "COMMAND", "INFO", command))
-    if not (info and b"readonly" in info[2]) and command not in ("TIME", "ECHO"):
-        raise ConfigurationError(f"a dry run looks up only with read-only commands, and {command} is not one")

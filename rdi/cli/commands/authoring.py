@@ -1,0 +1,97 @@
+"""The commands that help in writing a pipeline's files. They need no service."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rdi.cli.commands.shared import Output, PipelineFlag
+from rdi.cli.connection import state_folders
+from rdi.cli.output import Format, remark, show
+from rdi.errors import ConfigurationError, RdiError
+from rdi.pipeline.names import DEFAULT_PIPELINE
+
+app = typer.Typer()
+
+
+class File(StrEnum):
+    CONFIG = "config"
+    JOB = "job"
+
+
+@app.command()
+def schema(file: Annotated[File, typer.Argument(help="Which kind of file.")]) -> None:
+    """Print the JSON Schema of config.yaml or of a job file, for an editor."""
+    from rdi.pipeline.schemas import json_schema
+
+    typer.echo(json.dumps(json_schema("config" if file is File.CONFIG else "job"), indent=2))
+
+
+@app.command("try")
+def try_row(
+    context: typer.Context,
+    subject: Annotated[str, typer.Argument(metavar="TABLE_OR_JOB", help="A table, or a job's name or file.")],
+    folder: Annotated[Path, typer.Option("--dir", help="The folder with config.yaml and jobs/.")] = Path(),
+    row: Annotated[str | None, typer.Option(help="The row as JSON, or - to read it from stdin.")] = None,
+    before: Annotated[
+        str | None, typer.Option(help="The old row: with --row an update, else a delete.")
+    ] = None,
+    key: Annotated[list[str] | None, typer.Option(help="A key column of a given row; repeatable.")] = None,
+    where: Annotated[list[str] | None, typer.Option(help="COLUMN=VALUE of the source's row to read.")] = None,
+    source: Annotated[str | None, typer.Option(help="The source, if there are several.")] = None,
+    pipeline: PipelineFlag = DEFAULT_PIPELINE,
+    output: Output = Format.TABLE,
+) -> None:
+    """Print the keys and values that a row would give, and write nothing.
+
+    Without --row or --before, the row is read from the source.
+    """
+    import msgspec
+
+    from rdi.service.trial import Given, Trial
+
+    is_given = row is not None or before is not None
+    if where and is_given:
+        raise ConfigurationError("--where chooses a row of the source", "leave out --row and --before")
+    if key and not is_given:
+        raise ConfigurationError("--key is for a given row", "the source's own key is set under `tables`")
+    trial = Trial(folder, pipeline, state_folders(context.obj), subject, source, remark)
+    if is_given:
+        outcome = trial.of_given(Given(_row("--before", before), _row("--row", row), key or []))
+    else:
+        outcome = trial.of_source_row(dict(map(_condition, where or [])))
+    if fault := outcome.fault:
+        raise RdiError(f"the row is rejected at {fault.step}: {fault.reason}")
+    if not outcome.writes:
+        remark("the row is filtered out" if outcome.row is None else "the row writes nothing")
+    writes = msgspec.to_builtins(outcome.writes)
+    if writes or output is not Format.TABLE:
+        rows = ([each.connection, each.command, each.key, _cell(each.value)] for each in outcome.writes)
+        show(writes, output, ("Target", "Command", "Key", "Value"), rows)
+
+
+def _cell(value: Any) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _row(flag: str, text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    remedy = """write it as '{"id": 1, "name": "Ada"}'"""
+    try:
+        row = json.loads(sys.stdin.buffer.read() if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigurationError(f"{flag} is not JSON: {error}", remedy) from None
+    if not (row and isinstance(row, dict)):
+        raise ConfigurationError(f"{flag} must be an object with the row's columns", remedy)
+    return row
+
+
+def _condition(text: str) -> tuple[str, str]:
+    column, equals, value = text.partition("=")
+    if not (column and equals):
+        raise ConfigurationError(f"--where {text} names no value", "write it as id=42")
+    return column.strip(), value

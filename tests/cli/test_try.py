@@ -1,0 +1,120 @@
+import json
+
+import pytest
+
+from tests.support.pipelines import connection_to, write_pipeline
+
+UNSET = {
+    "sources": {
+        "shop": {
+            "connection": {
+                "type": "postgresql", "host": "${HOST}", "port": "${PORT}", "password": "${SHOP_DB_PASSWORD}",
+                "database": "shop",
+            },
+            "tables": {"sales.orders": {"keys": ["code"]}, "public.items": None},
+        }
+    },
+    "targets": {"target": {"connection": {"host": "cache", "port": 1, "password": "${TARGET_DB_PASSWORD}"}}},
+}  # fmt: skip
+ORDERS = """
+name: paid
+source: {schema: sales, table: orders}
+transform:
+  - uses: filter
+    with: {language: sql, expression: total > 0}
+output:
+  - uses: redis.write
+    with:
+      key: {language: jmespath, expression: "concat(['order:', state])"}
+      expire: 60
+"""
+
+
+@pytest.fixture
+def attempt(redis_di, tmp_path):
+    def run(config, jobs, *arguments, status=0):
+        write_pipeline(tmp_path / "shop", config, jobs)
+        done = redis_di("try", *arguments, "--dir", tmp_path / "shop", "-o", "json", status=status)
+        done.writes = [(each["command"], each["key"], each["value"]) for each in json.loads(done.out or "[]")]
+        return done
+
+    return run
+
+
+@pytest.mark.parametrize("subject", ["orders", "sales.orders", "shop.sales.orders", "paid", "jobs/job1.yaml"])
+def test_a_given_row_needs_no_server_and_no_secret(attempt, subject):
+    done = attempt(UNSET, [ORDERS], subject, "--row", '{"code": "a", "state": "né", "total": 2}')
+    assert ("HSET", "order:né", {"code": "a", "state": "né", "total": "2"}) in done.writes
+    assert ("EXPIRE", "order:né", 60) in done.writes
+    assert "shop.sales.orders goes through jobs/job1.yaml" in done.err
+
+
+def test_a_table_without_a_job_gets_default_keys_and_a_guessed_key_is_told(attempt):
+    done = attempt(UNSET, [ORDERS], "items", "--row", '{"sku": "x", "id": 7}')
+    assert done.writes[-1] == ("HSET", "items:id:7", {"sku": "x", "id": "7"})
+    assert "taking id for the table's key" in done.err and "has no job" in done.err
+    done = attempt(UNSET, [], "items", "--row", '{"sku": "x", "id": 7}', "--key", "sku")
+    assert done.writes[-1][1] == "items:sku:x"
+
+
+def test_updates_deletes_and_filtered_rows(attempt):
+    old, new = ('{"code": "a", "state": "%s", "total": 2}' % state for state in ("new", "paid"))  # noqa: UP031
+    moved = attempt(UNSET, [ORDERS], "orders", "--before", old, "--row", new).writes
+    assert ("DEL", "order:new", None) in moved and "order:paid" in [key for _, key, _ in moved]
+    assert attempt(UNSET, [ORDERS], "orders", "--before", old).writes[-1] == ("DEL", "order:new", None)
+    unpaid = attempt(UNSET, [ORDERS], "orders", "--row", '{"code": "a", "state": "new", "total": 0}')
+    assert not unpaid.writes and "filtered out" in unpaid.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["orders", "--row", "{id: 1}"], 2, "--row is not JSON"),
+        (["orders", "--row", "[1]"], 2, "must be an object"),
+        (["orders", "--row", '{"id": 1}'], 2, "lacks its key column code"),
+        (["items", "--row", '{"id": null}'], 1, "rejected at output[0]"),
+        (["orders", "--where", "id"], 2, "names no value"),
+        (["orders", "--source", "other"], 2, "pass --source (shop)"),
+        (["orders"], 2, "${SHOP_DB_PASSWORD}, which is not set"),
+    ],
+)
+def test_mistakes_are_named(attempt, arguments, status, message):
+    assert message in attempt(UNSET, [ORDERS], *arguments, status=status).err
+
+
+def test_a_row_of_the_source_gives_what_a_run_writes(attempt, postgres, pipeline):
+    postgres.sql("""
+        CREATE TABLE "Odd items" (id int PRIMARY KEY, "it's" text, price numeric(6,2), at date, secret text);
+        INSERT INTO "Odd items"
+        VALUES (1, 'a', 1.5, '2026-01-02', 's'), (2, 'b'' OR true', 2, '1970-01-01', 's')""")
+    source = postgres.source(tables={"public.Odd items": {"columns": ["id", "it's", "price", "at"]}})
+    config = {"sources": {"pg": source}, "targets": {"target": connection_to(pipeline.target)}}
+    first = attempt(config, [], "odd items").writes[-1]
+    second = attempt(config, [], "odd items", "--where", "it's=b' OR true").writes[-1]
+    assert not pipeline.dump() and not postgres.slots()
+    pipeline.configure(sources={"pg": source})
+    assert pipeline.drain() == {key: fields for _, key, fields in (first, second)}
+    assert "no such row" in attempt(config, [], "odd items", "--where", "id=3", status=1).err
+    assert '"nope" does not exist' in attempt(config, [], "odd items", "--where", "nope=3", status=1).err
+    assert "captures no table" in attempt(config, [], "orders", status=2).err
+
+
+def test_lookups_read_the_target_and_may_not_write(attempt, target):
+    target.client.set("name:1", "Ada")
+    config = UNSET | {"targets": {"target": connection_to(target)}}
+
+    def job(command):
+        lookup = {"connection": "target", "cmd": command, "language": "jmespath", "field": "name"}
+        step = {"uses": "redis.lookup", "with": lookup | {"args": ["concat(['name:', id])"]}}
+        return [{"source": {"table": "items"}, "transform": [step]}]
+
+    assert attempt(config, job("GET"), "items", "--row", '{"id": 1}').writes[-1][2]["name"] == "Ada"
+    assert "read-only" in attempt(config, job("GETDEL"), "items", "--row", '{"id": 1}', status=2).err
+    assert target.client.keys() in (["name:1"], [b"name:1"])
+
+
+def test_the_secrets_of_a_service_on_this_machine_are_used(cli, attempt, postgres):
+    postgres.sql("CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items VALUES (1)")
+    cli("set-secret", "PASSWORD", "--db", "shop", postgres.password)
+    config = UNSET | {"sources": {"shop": postgres.source({"password": "${SHOP_DB_PASSWORD}"})}}
+    assert attempt(config, [], "items").writes[-1] == ("HSET", "items:id:1", {"id": "1"})
