@@ -102,6 +102,23 @@ def start_mariadb():
         yield lambda **settings: servers.enter_context(MySql("mariadb", **settings)).reset()
 
 
+@pytest.fixture(scope="session")
+def _mysql8_server():
+    with MySql("mysql") as server:
+        yield server
+
+
+@pytest.fixture
+def mysql8(_mysql8_server):
+    """Like `mariadb`, but MySQL 8.4 with GTIDs. It is slow to start, so its tests are marked `sources`."""
+    return _mysql8_server.reset()
+
+
+@pytest.fixture(params=["mariadb", pytest.param("mysql8", marks=pytest.mark.sources)])
+def either_mysql(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
 def processor():
     """A test chooses others with the marks of tests/support/processors.py."""

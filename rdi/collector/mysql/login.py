@@ -29,11 +29,12 @@ _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 60
 _KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}
 # Values must be spelled alike whatever the server's defaults, and a paused snapshot must not be cut off.
-# Only MySQL runs the first comment, and only MariaDB the second.
+# Only MySQL runs the numbered comments, and only MariaDB the last.
 _SET_UP_SESSION = """
 SET time_zone = '+00:00', sql_mode = '', sql_auto_is_null = 0, sql_big_selects = 1, sql_quote_show_create = 1,
     sql_select_limit = 18446744073709551615, wait_timeout = 2147483, net_write_timeout = 2147483
     /*!50720 , max_execution_time = 0, transaction_isolation = 'REPEATABLE-READ' */
+    /*!80030 , show_gipk_in_create_table_and_information_schema = ON */
     /*M! , max_statement_time = 0, tx_isolation = 'REPEATABLE-READ',
          idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0 */
 """

@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from rdi.collector.advanced import Advanced, DecimalMode, SnapshotMode, values
 from rdi.collector.mysql import login
@@ -12,6 +12,8 @@ from rdi.collector.selection import Naming, Selection, table_problems
 from rdi.errors import ConfigurationError
 from rdi.pipeline.base import as_text
 from rdi.pipeline.sources import Source, SqlConnection
+
+CascadeMode = Literal["fail", "warn"]
 
 _NAMING = Naming("database", "`")
 quote = _NAMING.quote
@@ -61,7 +63,6 @@ class Settings:
             raise ConfigurationError(f"the source {source_name} is not a MySQL or MariaDB server")
         advanced = Advanced(source.advanced.source, _FIXED, _IGNORED)
         its_login = login.Login.of(connection, advanced)
-        databases = source.databases + source.schemas
         settings = cls(
             pipeline=pipeline_name,
             source=source_name,
@@ -73,11 +74,8 @@ class Settings:
             ),
             decimal_mode=advanced.decimal_mode(),
             skipped_operations=advanced.skipped_operations(),
-            accepts_cascades=advanced.choice(
-                "cascade.handling.mode", "fail", {"fail": "fail", "warn": "warn"}
-            )
-            == "warn",
-            selection=Selection.of(source, advanced, _NAMING, databases, its_login.database),
+            accepts_cascades=advanced.choice("cascade.handling.mode", "fail", values(CascadeMode)) == "warn",
+            selection=_selection(source, advanced, its_login.database),
             login=its_login,
             advanced={name: as_text(value) for name, value in source.advanced.source.items()},
         )
@@ -93,8 +91,15 @@ class Settings:
         return self.login.arguments() | {"program_name": f"openrdi {self.pipeline} {self.source}"}
 
     def connect(self, **overrides: Any) -> Connection:
-        """An answer may take a minute. A snapshot, whose query may take longer, passes `read_timeout=None`."""
+        """An answer may take a minute. A snapshot may take longer, and passes `read_timeout=None`."""
         return login.connect(self.connect_arguments() | overrides)
+
+
+def _selection(source: Source, advanced: Advanced, database: str | None) -> Selection:
+    selection = Selection.of(source, advanced, _NAMING, source.databases + source.schemas, database)
+    if selection.tables or selection.schema_filter.include or selection.table_filter.include:
+        return selection
+    return replace(selection, schemas=selection.implied_schemas)
 
 
 def _own_server_id(pipeline_name: str, source_name: str) -> int:
