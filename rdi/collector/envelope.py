@@ -19,7 +19,7 @@ _to_json = msgspec.json.Encoder().encode
 
 
 class Fields:
-    """Some of a table's columns, as a JSON object. A column has a schema only if it cannot be read without."""
+    """Some of a table's columns, as a JSON object."""
 
     def __init__(self, columns: Sequence[str], schemas: Sequence[Row | None], places: list[int]) -> None:
         names = [columns[place] for place in places]

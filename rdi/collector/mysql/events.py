@@ -5,7 +5,6 @@ from contextlib import closing
 from typing import NamedTuple
 
 import msgspec
-from pymysql import Connection
 
 from rdi.collector.envelope import Envelope, Fields, now_ms
 from rdi.collector.feed import Event
@@ -13,7 +12,7 @@ from rdi.collector.mysql import results, rows
 from rdi.collector.mysql.catalog import Table
 from rdi.collector.mysql.columns import IncompleteRow, TableMap
 from rdi.collector.mysql.rows import ROW_EVENTS
-from rdi.collector.mysql.settings import Settings
+from rdi.collector.mysql.settings import Connection, Settings
 from rdi.collector.mysql.types import Codec, Types
 
 __all__ = ["ROW_EVENTS", "Encoder", "IncompleteRow", "Place", "SnapshotReader", "TableMap", "truncation"]

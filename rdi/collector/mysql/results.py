@@ -1,0 +1,119 @@
+"""Streams a table's rows as the server's own packets. PyMySQL's parsing of each value is too slow."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pymysql.constants import FLAG
+
+from rdi.collector.mysql import columns as kinds
+from rdi.collector.mysql.catalog import Table
+from rdi.collector.mysql.columns import Column
+from rdi.collector.mysql.settings import quote
+from rdi.collector.mysql.types import Codec
+
+Chunks = Generator[list[bytes], None, None]
+
+_CHUNK_BYTES = 2**16
+_END = 0xFE  # also starts a row whose first value takes 16 MB, but the end's packet is short
+_AS_IN_THE_LOG = {
+    kinds.OLD_TIME: kinds.TIME,
+    kinds.OLD_DATETIME: kinds.DATETIME,
+    kinds.OLD_TIMESTAMP: kinds.TIMESTAMP,
+    **dict.fromkeys((kinds.NULL, kinds.ENUM, kinds.SET, *range(249, 255)), kinds.VARCHAR),
+}
+_READ_VALUE = """
+    size = data[at]
+    if size < 251:
+        start = at + 1
+        at = start + size
+        value{n} = convert{n}(data[start:at])
+    elif size == 251:
+        at += 1
+        value{n} = None
+    else:
+        start = at + (3, 4, 9)[size - 252]
+        at = start + int.from_bytes(data[at + 1 : start], "little")
+        value{n} = convert{n}(data[start:at])"""
+
+
+class Query:
+    """Making it locks the table's definition until the transaction ends."""
+
+    def __init__(self, connection: Any, table: Table) -> None:
+        self._connection = connection
+        rows = f"({table.snapshot_sql}\n) AS snapshot" if table.snapshot_sql else table.sql_name
+        listed = "*" if table.snapshot_sql else ", ".join(map(quote, table.columns))
+        with self._unconverted():
+            connection.query(f"SELECT {listed} FROM {rows} LIMIT 0")
+            fields = connection._result.fields
+        fields = [field for field in fields if field.name in table.key or table.captures(field.name)]
+        self.columns = [_column(field) for field in fields]
+        self._select = f"SELECT {', '.join(map(_exactly, fields))} FROM {rows}"
+
+    def chunks(self) -> Chunks:
+        return self._run(self._select)
+
+    def first(self, where: Mapping[str, str]) -> Chunks:
+        tests = [f"{quote(name)} = {self._connection.escape(value)}" for name, value in where.items()]
+        return self._run(f"{self._select} WHERE {' AND '.join(tests) or 'TRUE'} LIMIT 1")
+
+    @contextmanager
+    def _unconverted(self) -> Iterator[None]:
+        """Text comes in its column's character set, as it does in the log."""
+        self._connection.query("SET character_set_results = NULL, sql_select_limit = 18446744073709551615")
+        try:
+            yield
+        finally:
+            if self._connection.open:
+                self._connection.query("SET character_set_results = utf8mb4")
+
+    def _run(self, statement: str) -> Chunks:
+        connection = self._connection
+        with self._unconverted():
+            connection.query(statement, unbuffered=True)
+            result, read = connection._result, connection._read_packet
+            chunk: list[bytes] = []
+            size = 0
+            try:
+                while (row := read().get_all_data())[0] != _END or len(row) > 8:
+                    chunk.append(row)
+                    size += len(row) + 64  # so that tiny rows are bounded too
+                    if size >= _CHUNK_BYTES:
+                        yield chunk
+                        chunk, size = [], 0
+            except BaseException:
+                if result.unbuffered_active:  # the rest of the rows are on their way
+                    connection._force_close()
+                raise
+            finally:
+                result.unbuffered_active = False
+        if chunk:
+            yield chunk
+
+
+def reader_of(codecs: Sequence[Codec]) -> Callable[[bytes], tuple[Any, ...]]:
+    """From a row's packet to its values, compiled so that no loop runs over the columns."""
+    numbers = range(len(codecs))
+    steps = "".join(_READ_VALUE.format(n=n) for n in numbers)
+    values = "".join(f"value{n}, " for n in numbers)
+    scope: dict[str, Any] = {f"convert{n}": codec.of_text for n, codec in enumerate(codecs)}
+    exec(f"def read(data):\n    at = 0{steps}\n    return {values}", scope)
+    read: Callable[[bytes], tuple[Any, ...]] = scope["read"]
+    return read
+
+
+def _column(field: Any) -> Column:
+    code, unsigned = _AS_IN_THE_LOG.get(field.type_code, field.type_code), bool(field.flags & FLAG.UNSIGNED)
+    return Column(field.name, code, field.length, field.scale, unsigned, field.charsetnr)
+
+
+def _exactly(field: Any) -> str:
+    name = quote(field.name)
+    if field.type_code in (kinds.FLOAT, kinds.DOUBLE):  # a FLOAT's own text has only six digits
+        return f"{name} + 0e0"
+    if field.type_code == kinds.YEAR and field.length == 2:
+        return f"YEAR({name})"
+    if field.type_code == kinds.BIT or (field.type_code == kinds.DECIMAL and field.flags & FLAG.ZEROFILL):
+        return f"{name} + 0"
+    return name

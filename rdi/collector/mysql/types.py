@@ -1,0 +1,165 @@
+"""Chooses, once for each column, how its text in a result and its bytes in the log become Debezium's value."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from rdi.collector.decimals import decimal_of
+from rdi.collector.envelope import JSON_SCHEMA
+from rdi.collector.mysql import binary_json
+from rdi.collector.mysql import columns as kinds
+from rdi.collector.mysql import types_numeric as numeric
+from rdi.collector.mysql import types_strings as strings
+from rdi.collector.mysql import types_temporal as temporal
+from rdi.collector.mysql.catalog import Table
+from rdi.collector.mysql.charsets import Charsets, utf8
+from rdi.collector.mysql.columns import Column, IncompleteRow, unreadable
+from rdi.collector.mysql.settings import Connection, Settings
+from rdi.transform.values import Row
+
+Convert = Callable[[bytes], Any]  # to what msgspec writes as the value; it writes bytes in base64
+
+_INTEGERS = {kinds.TINY: (1, "b"), kinds.SHORT: (2, "h"), kinds.LONG: (4, "i"), kinds.LONGLONG: (8, "q")}
+# What the table map calls only BINARY(n) or GEOMETRY, by the catalog's name for it.
+_DECLARED = {
+    ("uuid", kinds.CHAR, 16): kinds.UUID,
+    ("inet6", kinds.CHAR, 16): kinds.INET6,
+    ("inet4", kinds.CHAR, 4): kinds.INET4,
+}
+_ADDRESSES = {kinds.UUID: strings.uuid, kinds.INET4: strings.inet4, kinds.INET6: strings.inet6}
+_COLUMN_TYPES = """
+    SELECT column_name, column_type FROM information_schema.columns
+    WHERE table_schema = %s AND table_name = %s"""
+
+
+class Codec(NamedTuple):
+    of_text: Convert
+    of_log: Convert | None  # None where `struct_format` reads it
+    width: int  # the bytes in the log: of the value, or of the length before it
+    is_prefixed: bool = False
+    struct_format: str = ""
+    schema: Row | None = None  # only where the processor cannot read the value without one
+    is_document: bool = False
+
+
+class Types:
+    """Of one table. It asks the connection, which must then be idle, only while it makes codecs."""
+
+    def __init__(self, connection: Connection, settings: Settings, table: Table) -> None:
+        self._connection, self._settings, self._table = connection, settings, table
+        self._charsets = Charsets(connection)
+        self.is_mariadb = "MariaDB" in connection.get_server_info()
+
+    @cached_property
+    def _declared(self) -> dict[str, str]:
+        with self._connection.cursor() as cursor:
+            cursor.execute(_COLUMN_TYPES, (self._table.database, self._table.name))
+            return dict(cursor.fetchall())
+
+    def as_declared(self, columns: list[Column]) -> list[Column]:
+        """Tells MariaDB's UUID and INET columns from the BINARY that the log calls them."""
+        return [self._as_declared(column) for column in columns] if self.is_mariadb else columns
+
+    def _as_declared(self, column: Column) -> Column:
+        if (column.type, column.collation) != (kinds.CHAR, kinds.BINARY_COLLATION) or column.size not in (
+            4,
+            16,
+        ):
+            return column
+        if column.name in self._table.key and column.name not in self._declared:
+            raise IncompleteRow(
+                f"{self._table} no longer has {column.name!r}, and the log does not tell that key's type"
+            )
+        declared = self._declared.get(column.name, ""), column.type, column.size
+        return column._replace(type=_DECLARED.get(declared, column.type))
+
+    def codec(self, column: Column) -> Codec:
+        codec = self._numeric(column) or self._temporal(column) or self._string(column)
+        if not codec:
+            raise unreadable(str(self._table), column.name, column.type)
+        return codec
+
+    def _numeric(self, column: Column) -> Codec | None:
+        size, unsigned = column.size, column.unsigned
+        match column.type:
+            case kinds.LONGLONG if unsigned and self._has_precise_bigints():
+                convert, schema = decimal_of("precise", 0)
+                return Codec(
+                    lambda text: convert(text.decode()),
+                    lambda data: convert(str(int.from_bytes(data, "little"))),
+                    8,
+                    schema=schema,
+                )
+            case code if code in _INTEGERS:
+                width, letter = _INTEGERS[code]
+                return Codec(int, None, width, struct_format="<" + (letter.upper() if unsigned else letter))
+            case kinds.INT24:
+                return Codec(int, lambda data: int.from_bytes(data, "little", signed=not unsigned), 3)
+            case kinds.FLOAT:
+                return Codec(lambda text: numeric.shortest_single(float(text)), numeric.single, 4)
+            case kinds.DOUBLE:
+                return Codec(float, numeric.double, 8)
+            case kinds.DECIMAL:
+                return self._decimal(column)
+            case kinds.BIT if size == 1:
+                return Codec(b"1".__eq__, b"\1".__eq__, 1)
+            case kinds.BIT:
+                width = (size + 7) // 8
+                return Codec(lambda text: int(text).to_bytes(width, "little"), lambda data: data[::-1], width)
+        return None
+
+    def _has_precise_bigints(self) -> bool:
+        return self._settings.advanced.get("bigint.unsigned.handling.mode", "").lower() == "precise"
+
+    def _decimal(self, column: Column) -> Codec:
+        width, text_of = numeric.packed_decimal(column.size, column.scale)
+        if self._settings.decimal_mode == "string":
+            return Codec(bytes.decode, text_of, width)
+        convert, schema = decimal_of(self._settings.decimal_mode, column.scale)
+        return Codec(
+            lambda text: convert(text.decode()), lambda data: convert(text_of(data)), width, schema=schema
+        )
+
+    def _temporal(self, column: Column) -> Codec | None:
+        scale, fraction_bytes = column.scale, (column.scale + 1) // 2
+        # Null would give rows with different impossible dates the same key.
+        impossible = str if column.name in self._table.key else temporal.nothing
+        match column.type:
+            case kinds.YEAR:
+                return Codec(int, lambda data: data[0] and 1900 + data[0], 1)
+            case kinds.DATE:
+                return Codec(*temporal.date_of(impossible), 3)
+            case kinds.TIME:
+                return Codec(*temporal.time_of(scale), 3 + fraction_bytes)
+            case kinds.DATETIME:
+                return Codec(*temporal.datetime_of(scale, impossible), 5 + fraction_bytes)
+            case kinds.TIMESTAMP:
+                return Codec(*temporal.timestamp_of(scale, impossible), 4 + fraction_bytes)
+        return None
+
+    def _string(self, column: Column) -> Codec | None:
+        size, decode = column.size, self._charsets.decoder(column.collation)
+        prefix = 1 if size < 256 else 2
+        match column.type:
+            case kinds.CHAR if decode is bytes:  # the log leaves the padding out
+                return Codec(bytes, lambda data: data.ljust(size, b"\0"), prefix, True)
+            case kinds.CHAR | kinds.VARCHAR:
+                return Codec(decode, decode, prefix, True)
+            case kinds.BLOB:
+                return Codec(decode, decode, size, True)
+            case kinds.COMPRESSED_VARCHAR | kinds.COMPRESSED_BLOB:
+                width = size if column.type == kinds.COMPRESSED_BLOB else prefix
+                return Codec(decode, lambda data: decode(strings.inflated(data)), width, True)
+            case kinds.ENUM:
+                return Codec(decode, strings.enum_of([decode(each) for each in (b"", *column.labels)]), size)
+            case kinds.SET:
+                comma = b"," if decode is bytes else ","
+                return Codec(decode, strings.set_of(list(map(decode, column.labels)), comma), size)
+            case kinds.JSON:
+                return Codec(utf8, binary_json.text_of, size, True, schema=JSON_SCHEMA, is_document=True)
+            case kinds.GEOMETRY:
+                convert = strings.point if self._declared.get(column.name) == "point" else strings.geometry
+                return Codec(convert, convert, size, True)
+            case code if text_of := _ADDRESSES.get(code):
+                return Codec(utf8, lambda data: text_of(data.ljust(size, b"\0")), 1, True)
+        return None

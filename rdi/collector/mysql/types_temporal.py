@@ -1,0 +1,105 @@
+"""Dates and times. Each function gives two converters: from a result's text in UTC, and from the log."""
+
+import time
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from typing import Any
+
+Converters = tuple[Callable[[bytes], Any], Callable[[bytes], Any]]
+Impossible = Callable[[str], str | None]  # takes the text of a date such as 0000-00-00 or 2024-02-31
+
+_SECOND = 1_000_000
+_EPOCH = datetime(1970, 1, 1)
+_EPOCH_ORDINAL = _EPOCH.toordinal()
+_parse_date, _parse_datetime = date.fromisoformat, datetime.fromisoformat
+
+
+def nothing(_: str) -> None:
+    return None
+
+
+def _fraction(scale: int) -> tuple[int, int, int]:
+    """Its bits at the end of a value in the log, their mask, and the microseconds that one counts for."""
+    size = (scale + 1) // 2
+    return 8 * size, 256**size - 1, 100 ** (3 - size)
+
+
+def _fraction_text(microseconds: int, scale: int) -> str:
+    return f".{microseconds:06}"[: scale + 1] if scale else ""
+
+
+def date_of(impossible: Impossible) -> Converters:
+    def of_text(text: bytes) -> int | str | None:
+        try:
+            return _parse_date(text.decode()).toordinal() - _EPOCH_ORDINAL
+        except ValueError:
+            return impossible(text.decode())
+
+    def of_log(data: bytes) -> int | str | None:
+        packed = int.from_bytes(data, "little")
+        year, month, day = packed >> 9, packed >> 5 & 15, packed & 31
+        try:
+            return date(year, month, day).toordinal() - _EPOCH_ORDINAL
+        except ValueError:
+            return impossible(f"{year:04}-{month:02}-{day:02}")
+
+    return of_text, of_log
+
+
+def time_of(scale: int) -> Converters:
+    bits, mask, step = _fraction(scale)
+    zero = 0x80_0000 << bits
+
+    def of_text(text: bytes) -> int:
+        clock, _, fraction = text.lstrip(b"-").partition(b".")
+        hours, minutes, seconds = map(int, clock.split(b":"))
+        total = (hours * 3600 + minutes * 60 + seconds) * _SECOND + int(fraction.ljust(6, b"0"))
+        return -total if text.startswith(b"-") else total
+
+    def of_log(data: bytes) -> int:
+        signed = int.from_bytes(data) - zero
+        clock, fraction = abs(signed) >> bits, abs(signed) & mask
+        total = ((clock >> 12) * 3600 + (clock >> 6 & 63) * 60 + (clock & 63)) * _SECOND + fraction * step
+        return -total if signed < 0 else total
+
+    return of_text, of_log
+
+
+def datetime_of(scale: int, impossible: Impossible) -> Converters:
+    bits, mask, step = _fraction(scale)
+    zero, unit = 0x80_0000_0000 << bits, timedelta(microseconds=1000 if scale <= 3 else 1)
+
+    def of_text(text: bytes) -> int | str | None:
+        try:
+            return (_parse_datetime(text.decode()) - _EPOCH) // unit
+        except ValueError:
+            return impossible(text.decode())
+
+    def of_log(data: bytes) -> int | str | None:
+        packed = int.from_bytes(data) - zero
+        whole, fraction = packed >> bits, (packed & mask) * step
+        year, month = divmod(whole >> 22, 13)
+        day, hour, minute, second = whole >> 17 & 31, whole >> 12 & 31, whole >> 6 & 63, whole & 63
+        try:
+            return (datetime(year, month, day, hour, minute, second, fraction) - _EPOCH) // unit
+        except ValueError:
+            text = f"{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}"
+            return impossible(text + _fraction_text(fraction, scale))
+
+    return of_text, of_log
+
+
+def timestamp_of(scale: int, impossible: Impossible) -> Converters:
+    bits, mask, step = _fraction(scale)
+    zero = impossible("0000-00-00 00:00:00" + _fraction_text(0, scale))
+
+    def of_text(text: bytes) -> str | None:
+        return zero if text.startswith(b"0000") else text.decode().replace(" ", "T") + "Z"
+
+    def of_log(data: bytes) -> str | None:
+        if not (packed := int.from_bytes(data)):
+            return zero
+        whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(packed >> bits))
+        return f"{whole}{_fraction_text((packed & mask) * step, scale)}Z"
+
+    return of_text, of_log
