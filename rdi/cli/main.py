@@ -17,6 +17,7 @@ from rdi.cli.commands import (
     jobs,
     lifecycle,
     overview,
+    scaffold,
     secrets,
     service,
 )
@@ -31,7 +32,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for subject in (service, authoring, lifecycle, overview, secrets, dlqs, jobs, contexts, configure, admin):
+for subject in (
+    service,
+    scaffold,
+    authoring,
+    lifecycle,
+    overview,
+    secrets,
+    dlqs,
+    jobs,
+    contexts,
+    configure,
+    admin,
+):
     app.add_typer(subject.app)
 
 

@@ -1,0 +1,1 @@
+"""`redis-di scaffold`: a first pipeline folder, from flags or from questions."""

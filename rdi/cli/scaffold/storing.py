@@ -1,0 +1,51 @@
+"""Hands the passwords and certificates that were asked for to a service, if the user wants that."""
+
+import base64
+from collections.abc import Callable
+from pathlib import Path
+
+from rdi.cli.client import Client, is_empty
+from rdi.cli.output import say
+from rdi.cli.scaffold.plan import Plan, Server
+from rdi.cli.scaffold.questions import agrees
+from rdi.errors import RdiError
+from rdi.service.secrets import reference
+
+
+def service_to_store_in(plan: Plan, connect: Callable[[], Client]) -> Client | None:
+    """Asks, and changes nothing."""
+    names = ", ".join(reference(server.name, key) for server, key in plan.secrets)
+    if names:
+        say(f"\nThe folder will hold no secret, only references to {names}.")
+    try:
+        client = connect()
+        exists = any(each["name"] == plan.name and not is_empty(each) for each in client.pipelines())
+        has_secrets = bool(client.secrets(plan.name))
+    except RdiError as error:
+        if names:
+            say(f"They cannot be stored now: {error.message}")
+        return None
+    if exists:
+        say(f"Warning: the service has a pipeline called {plan.name} already, which a deploy would replace.")
+    if not names:
+        return None
+    if exists or has_secrets:
+        say(f"Warning: secrets that {plan.name} has under these names would be replaced, and used at once.")
+    question = f"Store them in the service, as secrets of the pipeline {plan.name}?"
+    return client if agrees(question, not (exists or has_secrets)) else None
+
+
+def store(plan: Plan, client: Client) -> list[tuple[Server, str]]:
+    """Gives those that could not be stored."""
+    unset = []
+    for server, key in plan.secrets:
+        value, kind = server.secrets[key], "simple"
+        try:
+            if isinstance(value, Path):
+                value, kind = base64.b64encode(value.read_bytes()).decode(), "binary_file"
+            client.set_secret(plan.name, key, value, kind, server.name)
+            say(f"Secret {reference(server.name, key)} is set.")
+        except (RdiError, OSError) as error:
+            say(f"Secret {reference(server.name, key)} is not set: {error}")
+            unset.append((server, key))
+    return unset
