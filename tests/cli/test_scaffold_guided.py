@@ -232,6 +232,7 @@ def test_a_source_that_cannot_be_browsed_has_its_tables_typed(scaffold, home, ta
     assert "leave the login out" in terminal.answer("Connection string", f"mongodb://{HOST}:{closed_port}")
     terminal.answer("User", "ann")
     terminal.answer("Password", "unseen")
+    terminal.answer("Use TLS certificate files?")
     terminal.answer("Tables to capture", "orders")
     assert "database.collection" in terminal.answer("Tables to capture", "shop.orders, shop.a.b")
     terminal.answer("Add another source?", "yes")
@@ -244,7 +245,7 @@ def test_a_source_that_cannot_be_browsed_has_its_tables_typed(scaffold, home, ta
     terminal.answer("Add another source?")
     assert "public.people" in terminal.answer("What now? [check]", "remove")
     terminal.answer("Which source", "postgresql")
-    terminal.answer("What now?", "write")
+    assert "Not tested: the connection and tables of mongodb" in terminal.answer("What now?", "write")
     assert terminal.finish() == 0
     [source] = read_folder(home / "pipeline").document["sources"].values()
     assert (source["databases"], list(source["tables"])) == (["shop"], ["shop.orders", "shop.a.b"])

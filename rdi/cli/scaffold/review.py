@@ -8,6 +8,7 @@ from rdi.cli.scaffold.plan import Plan, Server, Source, Table
 from rdi.cli.scaffold.questions import MOST_LINES, heading, menu, one_of, say_troubles
 from rdi.cli.scaffold.servers import ask_new_source, ask_source, ask_target, target_troubles, troubles_of
 from rdi.collector import kinds
+from rdi.report import Trouble
 
 _CHOICES = {
     "write": "write the folder",
@@ -27,10 +28,12 @@ def review(plan: Plan) -> bool:
         _show(plan)
         say("\nChecking, as a deploy would...")
         troubles = troubles_of(partial(target_troubles, plan))
-        troubles += troubles_of(lambda: kinds.validate(plan.name, plan.pipeline()))
+        troubles += troubles_of(partial(_source_troubles, plan))
         # A mistake in the document itself stops both checks.
         say_troubles(list(dict.fromkeys(troubles)))
         say("A deploy would be refused until that is mended." if troubles else "The checks found no problem.")
+        if untested := [source.name for source in plan.sources if not source.database.is_native]:
+            say(f"Not tested: the connection and tables of {', '.join(untested)}. A deploy will tell.")
         choices = {name: text for name, text in _CHOICES.items() if name != "remove" or len(plan.sources) > 1}
         match choice := menu(choices, "check" if troubles else "write"):
             case "write" | "quit":
@@ -46,6 +49,13 @@ def review(plan: Plan) -> bool:
             case "jobs":
                 ask_jobs(plan)
         heading("Review")
+
+
+def _source_troubles(plan: Plan) -> list[Trouble]:
+    pipeline = plan.pipeline()
+    for name, source in pipeline.config.sources.items():
+        kinds.module_for(name, source).check_settings(plan.name, name, source)
+    return kinds.validate(plan.name, pipeline)
 
 
 def _which_source(plan: Plan) -> Source:

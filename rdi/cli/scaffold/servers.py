@@ -89,7 +89,7 @@ def ask_source(plan: Plan, source: Source) -> None:
     """Its connection, then its tables."""
     if not source.database.is_native:
         _ask_source_connection(source)
-        say(f"{source.database.title} is read through Debezium, so its tables cannot be listed here.")
+        say(f"{source.database.title} is read through Debezium, so it cannot be tested or browsed here.")
         ask_table_names(source)
         return
 
@@ -157,9 +157,8 @@ def _ask_source_connection(source: Source) -> None:
     if user := (ask_optional if example else ask)("User", before.get("user", "")):
         source.address["user"] = user
     _ask_secret(source, "PASSWORD", "Password")
-    if database.is_native:
-        has_files = any(key in source.secrets for key in TLS_SETTINGS)
-        _ask_certificates(source, agrees("Use TLS certificate files?", has_files))
+    has_files = any(key in source.secrets for key in TLS_SETTINGS)
+    _ask_certificates(source, agrees("Use TLS certificate files?", has_files))
 
 
 def _ask_address(before: Json, usual_port: int) -> Json:

@@ -14,7 +14,7 @@ from rdi.errors import ConfigurationError
 def choose_tables(source: Source, found: list[TableInfo]) -> None:
     say(f"\n{HELP}")
     offered = _in_chosen_schemas(source, found)
-    naming = Naming(source.database.namespaces, source.database.quote_mark)
+    naming = _naming(source)
     names = {info.name.lower() for info in found}
     tables: list[tuple[Table, TableInfo]] = []
     while not tables:
@@ -30,18 +30,26 @@ def choose_tables(source: Source, found: list[TableInfo]) -> None:
 
 
 def ask_table_names(source: Source) -> None:
-    kind = source.database.namespaces.removesuffix("s")
-    form = f"{kind}.{'collection' if source.database.type == 'mongodb' else 'table'}"
+    naming, is_sql = _naming(source), source.database.type != "mongodb"
+    form = f"{naming.namespace}.{'table' if is_sql else 'collection'}"
+
+    def table_of(entry: str) -> Table:
+        # A collection's name may hold dots, and is never quoted.
+        schema, name = naming.readings(entry)[-1] if is_sql else entry.partition(".")[::2]
+        if not (schema and name):
+            raise ConfigurationError(f"write each as {form}")
+        return Table(schema, name, entry)
 
     def read(answer: str) -> list[Table]:
         entries = dict.fromkeys(entry.strip() for entry in required(answer.strip(", ")).split(","))
-        tables = [Table(*entry.partition(".")[::2], entry) for entry in entries]
-        if not all(table.schema and table.name for table in tables):
-            raise ConfigurationError(f"write each as {form}")
-        return tables
+        return list(map(table_of, entries))
 
     before = ", ".join(table.entry for table in source.tables)
     _set_tables(source, ask_for(f"Tables to capture ({form}, with commas between)", read, before))
+
+
+def _naming(source: Source) -> Naming:
+    return Naming(source.database.namespaces.removesuffix("s"), source.database.quote_mark)
 
 
 def _set_tables(source: Source, tables: list[Table]) -> None:
