@@ -1,0 +1,89 @@
+"""One run of Debezium, in a process of its own: a failure leaves no thread or connection behind."""
+
+import contextlib
+import logging
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from typing import IO, cast
+
+from rdi.collector.cycles import Outage
+from rdi.collector.debezium import failures
+from rdi.collector.debezium.connector import Connector
+from rdi.collector.debezium.messages import Batch, Bookmark, Failed, News, Order, Refused, receive, send
+from rdi.errors import ConfigurationError, RdiError
+
+log = logging.getLogger(__name__)
+
+_LEVELS = {"TRACE": logging.DEBUG, "DEBUG": logging.DEBUG, "INFO": logging.INFO, "ERROR": logging.ERROR}
+
+
+class Engine:
+    def __init__(self, connector: Connector, bookmark: Bookmark | None, history: str) -> None:
+        self._connector = connector
+        self._folder = tempfile.mkdtemp(prefix="openrdi-debezium-")
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "rdi.collector.debezium.host", self._folder],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+        )  # fmt: skip
+        self._last_words = ""
+        log.setLevel(_LEVELS.get(connector.log_level.upper(), logging.WARNING))
+        self._logger = threading.Thread(target=self._log, args=[self._process.stderr], daemon=True)
+        self._logger.start()
+        self._send(
+            Order(
+                connector.properties, connector.files, connector.java_options, connector.log_level,
+                bookmark, history,
+            )
+        )  # fmt: skip
+
+    def next_batch(self) -> Batch | None:
+        """None once, when the connector has started. Raises what Debezium fails with."""
+        name, hide = self._connector.source, self._connector.hide_secrets
+        try:
+            news = receive(cast(IO[bytes], self._process.stdout), News)
+        except EOFError:
+            raise self._death() from None
+        match news:
+            case Batch():
+                return news
+            case Refused(problems):
+                raise ConfigurationError(hide("\n".join(f"source {name}: {each}" for each in problems)))
+            case Failed(causes):
+                raise failures.judge(name, causes, hide)
+        return None
+
+    def answer(self, may_confirm: bool) -> None:
+        self._send(may_confirm)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+            with contextlib.suppress(BrokenPipeError):
+                pipe.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _send(self, message: object) -> None:
+        with contextlib.suppress(BrokenPipeError):  # the next read tells why
+            send(cast(IO[bytes], self._process.stdin), message)
+
+    def _death(self) -> Exception:
+        status, name = self._process.wait(), self._connector.source
+        self._logger.join()
+        if status < 0:
+            return Outage(f"source {name}: Debezium was ended by signal {-status}")
+        return RdiError(
+            f"source {name}: Debezium ended with status {status}: {self._last_words}",
+            "check advanced.java_options; -Xmx sets Java's memory",
+        )
+
+    def _log(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            for raw in pipe:
+                line = self._connector.hide_secrets(raw.decode(errors="replace").rstrip())
+                level, _, text = line.partition(" ")
+                self._last_words = text if level in (*_LEVELS, "WARN") else line
+                log.log(_LEVELS.get(level, logging.WARNING), "Debezium: %s", self._last_words)

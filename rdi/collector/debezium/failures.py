@@ -1,0 +1,51 @@
+"""Tells from Debezium's exceptions whether to try again."""
+
+import re
+from collections.abc import Callable
+
+from rdi.collector.cycles import RESET, Outage
+from rdi.collector.debezium.messages import Cause
+from rdi.errors import RdiError
+
+_LONGEST_MESSAGE = 1000
+_LOST_POSITION = re.compile(
+    "is no longer available on the server|ChangeStreamHistoryLost|may no longer be in the oplog"
+    "|log files contains? offset SCN"
+)
+_OUTAGE_CLASSES = {
+    "java.io.IOException",
+    "java.sql.SQLException",
+    "java.lang.InterruptedException",  # how the engine tells of a slow start
+    "java.util.concurrent.TimeoutException",
+    "com.mongodb.MongoException",
+    "org.apache.kafka.connect.errors.RetriableException",
+}
+# The settings themselves have passed by then, so this is the connector's test of its connection.
+_FAILED_CONNECTION_TEST = "Connector configuration is not valid. "
+_WRONG_DATA_OR_QUERY = ("22", "42")  # classes of SQLSTATE
+
+
+class PositionLost(RdiError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}, so changes were missed", RESET)
+
+
+def judge(source: str, causes: list[Cause], hide_secrets: Callable[[str], str]) -> Exception:
+    told = [each.message or each.classes[0] for each in causes]
+    # A wrapper often repeats its cause, or only says that the connector stops.
+    telling = [
+        text for index, text in enumerate(told) if not any(later in text for later in told[index + 1 :])
+    ]
+    whole = ": ".join(text for text in telling if "This connector will be" not in text) or told[-1]
+    whole = hide_secrets(whole.removeprefix(_FAILED_CONNECTION_TEST))
+    summary = " ".join(whole.split())[:_LONGEST_MESSAGE]
+    if any(map(_LOST_POSITION.search, told)):
+        return PositionLost(f"source {source} no longer has the stored position ({summary})")
+    is_outage = told[0].startswith(_FAILED_CONNECTION_TEST) or any(
+        _OUTAGE_CLASSES.intersection(each.classes) for each in causes
+    )
+    if is_outage and not any(each.sql_state.startswith(_WRONG_DATA_OR_QUERY) for each in causes):
+        return Outage(f"source {source}: {summary}")
+    return RdiError(
+        f"source {source}: {summary}", "mend the cause; collecting goes on from the stored position"
+    )

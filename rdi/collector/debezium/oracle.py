@@ -1,0 +1,33 @@
+"""The properties of Debezium's Oracle connector."""
+
+from rdi.collector.debezium import relational
+from rdi.collector.debezium.connector import Properties, advanced
+from rdi.collector.debezium.tls import Tls
+from rdi.pipeline.sources import Source
+
+_SSL = "database.javax.net.ssl"
+
+
+def properties(source: Source, stores: Tls) -> Properties:
+    database = relational.only_database(source, "database.dbname")
+    tables = relational.listed(source, database, None)
+    # Patterns match in any case, but the table of a snapshot_sql only as Oracle stores its name.
+    tables += [
+        each._replace(schema=each.schema.upper(), name=each.name.upper())
+        for each in tables
+        if each.table.snapshot_sql and not (each.schema + each.name).isupper()
+    ]
+    own = {
+        "connector.class": "io.debezium.connector.oracle.OracleConnector",
+        "database.dbname": database,
+        **relational.login(source, 1521),
+        **relational.selection(source.schemas, tables),
+        **stores.truststore(f"{_SSL}.trustStore", f"{_SSL}.trustStorePassword"),
+        **stores.keystore(f"{_SSL}.keyStore", f"{_SSL}.keyStorePassword"),
+    }
+    if stores.files:
+        address = own | advanced(source)
+        host, port = address.get("database.hostname"), address["database.port"]
+        own["database.url"] = f"jdbc:oracle:thin:@tcps://{host}:{port}/{database}"
+        own |= {f"{_SSL}.trustStoreType": "PKCS12", f"{_SSL}.keyStoreType": "PKCS12"}
+    return own

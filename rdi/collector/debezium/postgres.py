@@ -1,0 +1,188 @@
+"""PostgreSQL behind the bridge, with the native collector's checks and care of publication and slot."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import psycopg
+
+from rdi.collector.cycles import CATALOG_SECONDS, RESET, Outage, TablesChanged, refuse_or_notice
+from rdi.collector.debezium import relational, tls
+from rdi.collector.debezium.connector import Connector, Properties, advanced, selects
+from rdi.collector.debezium.failures import PositionLost
+from rdi.collector.debezium.upstream import Upstream
+from rdi.collector.feed import Feed
+from rdi.collector.postgres import catalog, checks, slots
+from rdi.collector.postgres.failures import one_line
+from rdi.collector.postgres.publication import ensure_publication
+from rdi.collector.postgres.settings import Connection, Settings
+from rdi.collector.postgres.state import Origin, State, TableState
+from rdi.collector.postgres.wire import parse_lsn
+from rdi.collector.postgres.withdrawal import withdraw_harmful
+from rdi.errors import RdiError
+from rdi.pipeline.model import Pipeline
+from rdi.pipeline.sources import Source, Table
+
+# The native settings settle these, so Debezium gets the outcome instead.
+_SETTLED = (
+    "database.hostname", "database.port", "database.dbname", "database.user", "database.password",
+    "database.sslmode", "slot.name", "publication.*", "snapshot.select.statement.overrides.*",
+)  # fmt: skip
+_SHARED = (*tls.SETTINGS, "snapshot.mode", "skipped.operations")
+_IDLE_LAG_BYTES = 16 * 2**20
+
+
+def _is_settled(name: str) -> bool:
+    return selects(name) or any(fnmatchcase(name, pattern) for pattern in _SETTLED)
+
+
+def _with_advanced(source: Source, settings: Properties) -> Source:
+    return source.model_copy(update={"advanced": source.advanced.model_copy(update={"source": settings})})
+
+
+def as_native(source: Source) -> Source:
+    """Without the settings that only Debezium knows."""
+    known = {name: value for name, value in advanced(source).items() if _is_settled(name) or name in _SHARED}
+    return _with_advanced(source, known)
+
+
+def connector_for(source: Source, settings: Settings, tables: list[catalog.Table]) -> Connector:
+    passed = {name: value for name, value in advanced(source).items() if not _is_settled(name)}
+    dialect = partial(_properties, settings, tables)
+    return Connector.of(settings.source, _with_advanced(source, passed), dialect)
+
+
+def _properties(settings: Settings, tables: list[catalog.Table], _: Source, stores: tls.Tls) -> Properties:
+    login = settings.login
+    own = {
+        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+        "database.hostname": login["host"],
+        **{f"database.{key}": login[key] for key in login.keys() & {"port", "dbname", "user", "password"}},
+        "database.sslmode": login["sslmode"],
+        "plugin.name": "pgoutput",
+        "slot.name": settings.slot,
+        "slot.max.retries": "1",
+        "slot.retry.delay.ms": "500",
+        "status.update.interval.ms": "1000",
+        "publication.name": settings.publication,
+        "publication.autocreate.mode": "disabled",
+        "publish.via.partition.root": "true",
+        "table.include.list": "(?!)",  # while there is no table; an empty list would mean all
+        **relational.selection([], list(map(_captured, tables)), exact_case=True),
+        **stores.keystore(tls.KEY, tls.KEY_PASSWORD),
+    }
+    return own | ({tls.CA: str(Path(login["sslrootcert"]).absolute())} if "sslrootcert" in login else {})
+
+
+def _captured(table: catalog.Table) -> relational.Captured:
+    columns = None if table.columns == table.all_columns else list(table.columns)
+    wanted = Table.model_construct(columns=columns, keys=list(table.key), snapshot_sql=table.snapshot_sql)
+    return relational.Captured(table.schema, table.name, wanted)
+
+
+@contextmanager
+def connected(pipeline_name: str, pipeline: Pipeline, name: str, feed: Feed) -> Iterator[Upstream]:
+    settings = Settings.of(pipeline_name, name, as_native(pipeline.config.sources[name]))
+    try:
+        with settings.connect() as connection:
+            yield Postgres(connection, settings, pipeline, feed)
+    except psycopg.Error as error:
+        raise Outage(f"source {name}: {one_line(error)}") from None
+
+
+class Postgres(Upstream):
+    """A position is the end of a transaction. Debezium's own may lie between two rows of one LSN."""
+
+    def __init__(self, connection: Connection, settings: Settings, pipeline: Pipeline, feed: Feed) -> None:
+        self._connection = connection
+        self._settings = settings
+        self._pipeline = pipeline
+        self._feed = feed
+        self._goal: int | None = None
+        self._looked_at = time.monotonic()
+        origin = Origin.of(connection, settings)
+        self._state = State.read(feed.stored) or State(origin)
+        if self._state.origin != origin:
+            raise RdiError(f"the stored position is of {self._state.origin}, not of {origin}", RESET)
+        if any(table.phase != "stale" for table in self._state.tables.values()):
+            raise RdiError("the stored position is the native collector's", RESET)
+        self._fingerprint = catalog.fingerprint(connection)
+        self._tables = self._survey()
+        ensure_publication(connection, settings, self._tables)
+        source = pipeline.config.sources[settings.source]
+        super().__init__(connector_for(source, settings, self._tables), self._scope())
+
+    def _survey(self) -> list[catalog.Table]:
+        withdraw_harmful(self._connection, self._settings)
+        found = checks.survey(self._connection, self._settings, self._pipeline)
+        refuse_or_notice(found.findings, self._state.tables, self._feed)
+        return found.tables
+
+    def _scope(self) -> dict[str, str]:
+        publication = withdraw_harmful(self._connection, self._settings)
+        memberships = publication.memberships if publication else {}
+        return {
+            str(each): repr(
+                (each.oid, memberships.get(each.oid), each.key, sorted(each.listed_columns or ()))
+            )
+            for each in self._tables
+        }
+
+    def prepare(self, position: str) -> None:
+        name, state = self._settings.slot, self._state
+        # Should the native collector take over, it must copy these tables anew.
+        state.tables = {
+            str(each): TableState(each.oid, each.schema, key=each.key, phase="stale") for each in self._tables
+        }
+        if not self._settings.streams:
+            state.save(self._feed)
+            return
+        slot = slots.find(self._connection, name)
+        if position and (gap := slots.gap(slot, int(position))):
+            raise PositionLost(f"the replication slot {name} {gap}")
+        if slot and not state.made_slot:
+            raise RdiError(
+                f"the replication slot {name} exists, but the RDI database has no position for it",
+                f"if something else uses it, set another slot.name; else drop it, or {RESET}",
+            )
+        state.made_slot = True
+        state.save(self._feed)
+        self._feed.settle()
+        if not position:  # only a slot that Debezium makes begins exactly where its snapshot ends
+            slots.drop(self._connection, name, self._settings.database)
+
+    def offset_at(self, position: str) -> str:
+        return f'{{"lsn":{position}}}'
+
+    def position_at(self, offset: str, earlier: str) -> str:
+        """What Debezium confirms. Until its first commit that is a row's LSN, with no commit before it."""
+        known = msgspec.json.decode(offset)
+        return str(max(int(earlier or 0), known.get("lsn_commit") or known.get("lsn_proc") or known["lsn"]))
+
+    def has_caught_up(self, position: str, quiet_heartbeats: int, is_recent: bool) -> bool:
+        self._goal = self._goal or self._mark_log()
+        return int(position) >= self._goal
+
+    def _mark_log(self) -> int:
+        """Debezium's position moves only with what it is sent, so we give it a transaction to read."""
+        [(lsn,)] = self._connection.execute("SELECT pg_logical_emit_message(true, 'openrdi', '')::text")
+        return parse_lsn(lsn)
+
+    def watch(self) -> None:
+        if time.monotonic() < self._looked_at + CATALOG_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        slot = slots.find(self._connection, self._settings.slot)
+        if slot and slot.lag_bytes > _IDLE_LAG_BYTES:  # else the WAL of other tables would pile up
+            self._mark_log()
+        if (seen := catalog.fingerprint(self._connection)) != self._fingerprint:
+            self._fingerprint = seen
+            surveyed = self._survey()
+            if list(map(_captured, surveyed)) != list(map(_captured, self._tables)) or (
+                surveyed != self._tables or self._scope() != self.scope
+            ):
+                raise TablesChanged

@@ -1,0 +1,60 @@
+"""A source database, of which we know only what Debezium tells."""
+
+import msgspec
+
+from rdi.collector.debezium import mongodb, oracle, sqlserver
+from rdi.collector.debezium.connector import Connector, Dialect, advanced, selects
+from rdi.pipeline.sources import Source
+
+_DIALECTS: dict[str, Dialect] = {
+    "mongodb": mongodb.properties,
+    "oracle": oracle.properties,
+    "sqlserver": sqlserver.properties,
+}
+_NAMES_A_DATABASE = ("connector.class", "database.dbname", "database.pdb.name", "database.names")
+# The first heartbeat may be the snapshot's last word, and the second may follow it at once.
+_QUIET_HEARTBEATS = 3
+
+
+def connector_for(name: str, source: Source) -> Connector:
+    assert source.connection
+    return Connector.of(name, source, _DIALECTS[source.connection.type])
+
+
+class Upstream:
+    """Lasts for one run of Debezium. A position is Debezium's offset."""
+
+    def __init__(self, connector: Connector, scope: dict[str, str]) -> None:
+        self.connector = connector
+        self.scope = scope  # what is captured: by a name for the user, a text that changes with it
+
+    @classmethod
+    def of(cls, name: str, source: Source) -> "Upstream":
+        scope = {
+            entry: each.model_dump_json(exclude={"snapshot_sql"}) for entry, each in source.tables.items()
+        }
+        filters = {key: value for key, value in sorted(advanced(source).items()) if selects(key)}
+        if filters or not scope:
+            scope["the selection"] = msgspec.json.encode([source.databases, source.schemas, filters]).decode()
+        return Upstream(connector_for(name, source), scope)
+
+    @property
+    def database(self) -> str:
+        named = filter(None, map(self.connector.properties.get, _NAMES_A_DATABASE))
+        return " ".join(named).removeprefix("io.debezium.connector.").lower()
+
+    def prepare(self, position: str) -> None:
+        """Makes sure that Debezium can go on from there, or take a snapshot if it is empty."""
+
+    def offset_at(self, position: str) -> str:
+        return position
+
+    def position_at(self, offset: str, earlier: str) -> str:
+        return offset
+
+    def has_caught_up(self, position: str, quiet_heartbeats: int, is_recent: bool) -> bool:
+        """`is_recent` tells of a change that was committed after the start."""
+        return is_recent or quiet_heartbeats >= _QUIET_HEARTBEATS
+
+    def watch(self) -> None:
+        """Called often while Debezium runs."""

@@ -1,0 +1,11 @@
+import pytest
+
+from tests.debezium.bridged import source
+
+
+@pytest.fixture
+def shop(pipeline, postgres):
+    postgres.sql("CREATE TABLE items (id integer PRIMARY KEY, name text DEFAULT 'unnamed')")
+    postgres.sql("INSERT INTO items VALUES (1, 'bolt'), (2, NULL)")
+    pipeline.configure(sources={"pg": source(postgres)}, retry_max_delay_ms=100)
+    return pipeline
