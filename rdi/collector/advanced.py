@@ -23,7 +23,7 @@ _IGNORED = """
     connection.validation.timeout.ms database.tcpKeepAlive database.query.timeout.ms database.connectTimeout
     database.socketTimeout database.loginTimeout database.ApplicationName tombstones.on.delete
     provide.transaction.metadata include.schema.changes include.schema.comments schema.refresh.mode
-    schema.name.adjustment.mode *converter.schemas.enable lob.enabled gtid.* spanner.* log.mining.*
+    schema.name.adjustment.mode *converter.schemas.enable lob.enabled spanner.* log.mining.*
 """.split()  # noqa: SIM905
 
 # We do not implement these, but behave as they do with this value.

@@ -30,17 +30,8 @@ def new_login(database, attributes=""):
     return login
 
 
-class Surveyor:
-    def __init__(self, database, *jobs, advanced=None, **source):
-        self.database = database
-        self.pipeline = pipeline_of(
-            {"pg": database.source(advanced={"source": advanced or {}}, **source)}, jobs
-        )
-        self.settings = Settings.of("default", "pg", self.pipeline.config.sources["pg"])
-
-    def survey(self):
-        with self.settings.connect() as connection:
-            return survey(connection, self.settings, self.pipeline)
+class Findings:
+    """Assertions for a class with `survey` and `run_sql`."""
 
     def tables(self):
         """By name, from a survey that finds nothing."""
@@ -57,9 +48,23 @@ class Surveyor:
     def mend(self, words):
         """Runs the SQL of the only finding, which must leave none."""
         remedy = self.finding(words).remedy
-        self.database.sql(remedy)
+        self.run_sql(remedy)
         assert self.tables()
         return remedy
+
+
+class Surveyor(Findings):
+    def __init__(self, database, *jobs, advanced=None, **source):
+        self.database = database
+        self.run_sql = database.sql
+        self.pipeline = pipeline_of(
+            {"pg": database.source(advanced={"source": advanced or {}}, **source)}, jobs
+        )
+        self.settings = Settings.of("default", "pg", self.pipeline.config.sources["pg"])
+
+    def survey(self):
+        with self.settings.connect() as connection:
+            return survey(connection, self.settings, self.pipeline)
 
     def publish(self):
         tables = list(self.tables().values())

@@ -1,9 +1,44 @@
-"""Reads what information_schema says about tables."""
+"""Reads what the server says about tables. A user sees only those on which it has some right."""
 
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import pymysql
+from pymysql.constants import ER
+
+from rdi.collector.mysql.login import Connection, query
 from rdi.collector.mysql.settings import quote
 from rdi.collector.selection import NameFilter
+from rdi.collector.table_checks import Problem
+
+_OWN_DATABASES = ("information_schema", "mysql", "performance_schema", "sys")
+_NOT_TABLES = {"VIEW": "a view", "SEQUENCE": "a sequence"}
+_NAME = "`(?:[^`]|``)+`"
+_NAMES = rf"\({_NAME}(?:, ?{_NAME})*\)"
+_FOREIGN_KEY = re.compile(
+    rf"^  CONSTRAINT ({_NAME}) FOREIGN KEY {_NAMES} REFERENCES (?:{_NAME}\.)?{_NAME} {_NAMES}(.*)",
+    re.MULTILINE,
+)
+_CASCADE = re.compile("ON (?:DELETE|UPDATE) (?:CASCADE|SET NULL|SET DEFAULT)")
+
+_ENTRIES = """
+SELECT table_schema, table_name, table_type, coalesce(engine, ''), coalesce(table_rows, 0),
+    coalesce(unix_timestamp(create_time), 0)
+FROM information_schema.tables WHERE table_schema NOT IN %s AND table_type <> 'TEMPORARY'
+"""
+_COLUMNS = """
+SELECT table_schema, table_name, column_name, data_type,
+    coalesce(character_maximum_length, numeric_precision), is_nullable = 'YES', privileges LIKE '%%select%%'
+FROM information_schema.columns WHERE table_schema IN %s AND table_name IN %s ORDER BY ordinal_position
+"""
+_UNIQUE_INDEXES = """
+SELECT table_schema, table_name, index_name, column_name FROM information_schema.statistics
+WHERE table_schema IN %s AND table_name IN %s AND non_unique = 0 ORDER BY seq_in_index
+"""
 
 
 @dataclass(frozen=True)
@@ -36,3 +71,108 @@ class Table:
     def captures(self, column: str) -> bool:
         is_listed = self.listed_columns is None or column in self.listed_columns
         return is_listed and self.column_filter.allows(f"{self}.{column}")
+
+
+class Entry(NamedTuple):
+    """A table, view or sequence, as far as choosing among them needs."""
+
+    schema: str
+    name: str
+    kind: str
+    engine: str
+    rows: int
+    created: int
+    is_extensions: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+    @property
+    def obstacle(self) -> Problem | None:
+        if self.kind not in _NOT_TABLES:
+            return None
+        message = f"{self} is {_NOT_TABLES[self.kind]}, whose changes cannot be captured"
+        return Problem(message, "list only tables")
+
+
+class Column(NamedTuple):
+    name: str
+    type: str
+    size: int | None
+    nullable: bool
+    is_readable: bool
+
+
+class Cascade(NamedTuple):
+    """A foreign key by which InnoDB changes rows without logging them."""
+
+    sql_name: str
+    actions: str
+
+
+@dataclass
+class Relation:
+    columns: list[Column] = field(default_factory=list)
+    unique_indexes: dict[str, list[str]] = field(default_factory=dict)  # only those on plain columns
+    cascades: list[Cascade] = field(default_factory=list)
+    is_readable: bool = False  # as a whole
+
+    @property
+    def natural_key(self) -> tuple[str, ...]:
+        required = {column.name for column in self.columns if not column.nullable}
+        usable = [name for name, columns in self.unique_indexes.items() if required.issuperset(columns)]
+        best = min(usable, key=lambda name: (name != "PRIMARY", name), default="")
+        return tuple(self.unique_indexes.get(best, ()))
+
+
+def databases(connection: Connection) -> list[str]:
+    return sorted(name for (name,) in query(connection, "SHOW DATABASES") if name not in _OWN_DATABASES)
+
+
+def entries(connection: Connection) -> list[Entry]:
+    return sorted(Entry(*row) for row in query(connection, _ENTRIES, [_OWN_DATABASES]))
+
+
+def relations(connection: Connection, tables: Collection[Entry]) -> dict[Entry, Relation]:
+    """But for any table that was dropped meanwhile."""
+    if not tables:
+        return {}
+    # information_schema may compare names in any case, so it only narrows the search.
+    names = [{each.schema for each in tables}, {each.name for each in tables}]
+    found: defaultdict[tuple[str, str], Relation] = defaultdict(Relation)
+    for database, table, name, kind, size, nullable, is_readable in query(connection, _COLUMNS, names):
+        found[database, table].columns.append(Column(name, kind, size, bool(nullable), bool(is_readable)))
+    parts: defaultdict[tuple[str, str, str], list[Any]] = defaultdict(list)
+    for database, table, index, column in query(connection, _UNIQUE_INDEXES, names):
+        parts[database, table, index].append(column)
+    for (database, table, index), columns in parts.items():
+        if None not in columns:
+            found[database, table].unique_indexes[index] = columns
+    described = {entry: found[entry.schema, entry.name] for entry in tables}
+    return {entry: each for entry, each in described.items() if _add_definition(connection, entry, each)}
+
+
+def _add_definition(connection: Connection, entry: Entry, relation: Relation) -> bool:
+    """Whether the table still exists. information_schema hides foreign keys from a user who may only read."""
+    try:
+        definition = query(connection, f"SHOW CREATE TABLE {quote(entry.schema, entry.name)}")[0][1]
+    except pymysql.Error as error:
+        if error.args[0] not in (ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR, ER.TABLEACCESS_DENIED_ERROR):
+            raise
+        return bool(error.args[0] == ER.TABLEACCESS_DENIED_ERROR)
+    relation.is_readable = bool(relation.columns) and all(each.is_readable for each in relation.columns)
+    for name, rules in _FOREIGN_KEY.findall(definition):
+        if actions := _CASCADE.findall(rules):
+            relation.cascades.append(Cascade(name, " ".join(actions)))
+    return True
+
+
+def fingerprint(connection: Connection) -> str:
+    """Changes with the definition of any table that the user sees, and with its right to read it."""
+    facts = [
+        (entry.schema, entry.name, entry.kind, entry.engine, relation)
+        for entry, relation in relations(
+            connection, [each for each in entries(connection) if not each.obstacle]
+        ).items()
+    ]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()

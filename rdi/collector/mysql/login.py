@@ -2,6 +2,8 @@
 
 import socket
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -156,6 +158,14 @@ def query(connection: Connection, sql: str, arguments: Any = None) -> list[tuple
         return list(cursor.fetchall())
 
 
-def reason(error: pymysql.Error) -> str:
-    """The server's or the driver's words, on one line."""
-    return " ".join(str(error.args[-1] if error.args else "").split()) or "the connection is closed"
+@contextmanager
+def reading(connection: Connection) -> Iterator[None]:
+    """A transaction that can change nothing, and soon gives up on a locked table."""
+    query(connection, "SET lock_wait_timeout = 2")
+    query(connection, "START TRANSACTION READ ONLY")
+    try:
+        yield
+    finally:
+        if connection.open:
+            connection.rollback()
+            query(connection, "SET lock_wait_timeout = DEFAULT")

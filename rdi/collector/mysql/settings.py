@@ -38,7 +38,7 @@ _FIXED = {
 _IGNORED = """
     binlog.buffer.size binlog.net.* connect.keep.alive* connect.timeout.ms connector.adapter database.protocol
     database.jdbc.driver database.allowPublicKeyRetrieval database.server.id.offset read.only
-    min.row.count.to.stream.results use.nongraceful.disconnect
+    min.row.count.to.stream.results use.nongraceful.disconnect gtid.source.filter.dml.events
 """.split()  # noqa: SIM905
 
 

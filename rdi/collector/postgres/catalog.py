@@ -8,7 +8,9 @@ import msgspec
 
 from rdi.collector.postgres.settings import Connection
 from rdi.collector.selection import NameFilter
+from rdi.collector.table_checks import Problem
 
+_NOT_TABLES = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 _FIRST_USER_OID = 16384
 _IS_USERS = f"c.oid >= {_FIRST_USER_OID} AND c.relpersistence <> 't' AND c.relkind IN ('r','p','v','m','f')"
 
@@ -61,6 +63,16 @@ class Entry(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}"
+
+    @property
+    def obstacle(self) -> Problem | None:
+        if self.kind in _NOT_TABLES:
+            message = f"{self} is {_NOT_TABLES[self.kind]}, whose changes PostgreSQL does not log"
+            return Problem(message, "list the tables behind it instead")
+        if self.partition_of:
+            message = f"{self} is a partition, whose rows appear under {self.partition_of}"
+            return Problem(message, f"list {self.partition_of} instead")
+        return None
 
 
 class Column(msgspec.Struct, frozen=True):

@@ -1,7 +1,6 @@
 """Surveys a PostgreSQL source: which tables can be captured, and what stands in the way of the rest."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import psycopg
 from psycopg import sql
@@ -12,19 +11,14 @@ from rdi.collector.postgres.publication_checks import PublicationChecks
 from rdi.collector.postgres.resolve import Candidate, resolve
 from rdi.collector.postgres.server_checks import read_server, replication_problems, version_problem
 from rdi.collector.postgres.settings import Connection, Settings
+from rdi.collector.survey import Survey, failed_query, keyless_query, nothing_captured, sift
 from rdi.collector.table_checks import Finding as Finding
 from rdi.collector.table_checks import KeyedTable, Problem, RowFacts, TableChecks, listing
 from rdi.pipeline.model import Pipeline
 from rdi.transform import tables as event_tables
 
 
-@dataclass(frozen=True)
-class Survey:
-    tables: list[Table]  # those with no finding
-    findings: list[Finding]
-
-
-def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Survey:
+def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Survey[Table]:
     """Changes nothing. `connection` must not be a replication connection."""
     if too_old := version_problem(connection.info.server_version):
         return Survey([], [Finding(None, True, *too_old)])
@@ -32,8 +26,7 @@ def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Su
     publication = PublicationChecks(connection, settings, server) if settings.streams else None
     jobs = TableChecks(pipeline)
     candidates, findings = resolve(connection, settings)
-    sound: dict[KeyedTable, Table] = {}
-    # Oldest first: a table that collides with one already being captured must not displace it.
+    examined = []
     for candidate in sorted(candidates, key=lambda each: each.table.oid):
         named = keyed(settings.source, candidate.table)
         unreadable = list(access_problems(candidate, server.sql_user))
@@ -45,15 +38,10 @@ def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Su
             *(publication.of_table(candidate) if publication else ()),
             *jobs.alone(named, _row_facts(candidate, publication)),
         ]
-        # Several problems may have one remedy, which is worth saying once.
-        findings += map(named.finding, {problem.remedy: problem for problem in problems}.values())
-        if not problems:
-            sound[named] = candidate.table
-    findings += [table.finding(problem) for table, problem in jobs.together(sound)]
-    blamed = {finding.table for finding in findings}
-    tables = [table for table in sound.values() if str(table) not in blamed]
-    overall = [*replication_problems(server), *publication.overall(tables)] if publication else []
-    return Survey(tables, [Finding(None, True, *problem) for problem in overall] + findings)
+        examined.append((candidate.table, named, problems))
+    sifted = sift(jobs, examined, findings)
+    overall = [*replication_problems(server), *publication.overall(sifted.tables)] if publication else []
+    return Survey(sifted.tables, [Finding(None, True, *problem) for problem in overall] + sifted.findings)
 
 
 def needs_old_values(jobs: TableChecks, source: str, table: Table, columns: frozenset[str]) -> bool:
@@ -107,7 +95,7 @@ def _column_problems(table: Table) -> Iterator[Problem]:
             "remove it from `columns`, and compute it in a job with add_field",
         )
     if not any(map(table.captures, table.all_columns)):
-        yield Problem(f"no column of {table} is captured", "capture some, or leave the table out")
+        yield nothing_captured(table)
 
 
 def _unlogged(candidate: Candidate) -> Iterator[Problem]:
@@ -127,7 +115,6 @@ def _unlogged(candidate: Candidate) -> Iterator[Problem]:
 def _snapshot_sql_problems(connection: Connection, table: Table) -> Iterator[Problem]:
     if not table.snapshot_sql:
         return
-    remedy = "correct the table's `snapshot_sql`"
     probe = sql.SQL("SELECT * FROM (\n{}\n) AS snapshot LIMIT 0").format(sql.SQL(table.snapshot_sql))
     try:
         with connection.transaction(force_rollback=True):
@@ -139,9 +126,6 @@ def _snapshot_sql_problems(connection: Connection, table: Table) -> Iterator[Pro
     except psycopg.OperationalError:
         raise
     except psycopg.DatabaseError as error:
-        yield Problem(f"the snapshot_sql of {table} fails: {error.diag.message_primary}", remedy)
+        yield failed_query(table, error.diag.message_primary)
         return
-    if lacking := set(table.key) - returned:
-        yield Problem(
-            f"the snapshot_sql of {table} does not return the key column {listing(lacking)}", remedy
-        )
+    yield from keyless_query(table, set(table.key) - returned)

@@ -1,0 +1,89 @@
+"""A look into a MySQL or MariaDB server, as `browsing.Browser` describes one."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+
+import pymysql
+
+from rdi.collector.browsing import ColumnInfo, TableInfo, pick_table
+from rdi.collector.mysql import catalog
+from rdi.collector.mysql.checks import access_problems, logging_problems
+from rdi.collector.mysql.events import SnapshotReader
+from rdi.collector.mysql.failures import explain, is_outage, reason
+from rdi.collector.mysql.login import Connection, reading
+from rdi.collector.mysql.resolve import Candidate, resolve
+from rdi.collector.mysql.server_checks import (
+    Server,
+    log_problems,
+    read_server,
+    replication_problems,
+    version_problem,
+)
+from rdi.collector.mysql.settings import Settings
+from rdi.errors import RdiError
+from rdi.pipeline.sources import Source
+from rdi.report import Trouble
+
+
+@contextmanager
+def browse(source_name: str, source: Source) -> Iterator["Browser"]:
+    settings = Settings.of("browse", source_name, source)
+    try:
+        with closing(settings.connect()) as connection:
+            yield Browser(connection, settings)
+    except pymysql.Error as error:
+        raise RdiError(*explain(source_name, error)) from None
+
+
+class Browser:
+    def __init__(self, connection: Connection, settings: Settings) -> None:
+        self._connection = connection
+        self._settings = settings
+
+    def server_troubles(self) -> list[Trouble]:
+        server = read_server(self._connection)
+        too_old = version_problem(server)
+        return [
+            Trouble(*each)
+            for each in ([too_old] if too_old else replication_problems(server, self._settings))
+        ]
+
+    def schemas(self) -> list[str]:
+        return catalog.databases(self._connection)
+
+    def tables(self, schemas: list[str]) -> list[TableInfo]:
+        if not schemas:
+            return []
+        candidates = resolve(self._connection, self._settings.selection.all_of(schemas))[0]
+        server = read_server(self._connection)
+        return [self._described(each, server) for each in candidates]
+
+    def sample(self, table: str, where: Mapping[str, str]) -> tuple[str, bytes, bytes]:
+        connection, settings = self._connection, self._settings
+        captured = {str(each.table): each.table for each in resolve(connection, settings.selection)[0]}
+        found = captured[pick_table(table, captured)]
+        try:
+            with reading(connection):
+                event = SnapshotReader(connection, settings, found).first(where)
+        except pymysql.Error as error:
+            if is_outage(error):
+                raise
+            raise RdiError(f"cannot read {found}: {reason(error)}") from None
+        if not event:
+            raise RdiError(f"{found} has no {'such row' if where else 'rows'}")
+        return str(found), *event
+
+    def _described(self, candidate: Candidate, server: Server) -> TableInfo:
+        table, indexes = candidate.table, candidate.relation.unique_indexes
+        primary = indexes.get("PRIMARY", ())
+        unique = {name for index in indexes.values() for name in index}
+        columns = [
+            ColumnInfo(name, kind, size, name in primary, name in unique, nullable)
+            for name, kind, size, nullable, _ in candidate.relation.columns
+        ]
+        obstacles = [
+            *log_problems(server),
+            *access_problems(candidate, server),
+            *logging_problems(candidate, server, self._settings),
+        ]
+        return TableInfo(table.database, table.name, columns, table.key, not obstacles)

@@ -1,0 +1,112 @@
+"""Surveys a MySQL or MariaDB source: which tables can be captured, and what stands in the way of the rest."""
+
+import logging
+from collections.abc import Iterator
+
+import pymysql
+from pymysql.constants import ER
+
+from rdi.collector.mysql.catalog import Table
+from rdi.collector.mysql.failures import is_outage, reason
+from rdi.collector.mysql.login import Connection, reading
+from rdi.collector.mysql.resolve import Candidate, resolve
+from rdi.collector.mysql.server_checks import Server, read_server, replication_problems, version_problem
+from rdi.collector.mysql.settings import Settings, quote
+from rdi.collector.survey import Survey as Survey
+from rdi.collector.survey import failed_query, keyless_query, nothing_captured, sift
+from rdi.collector.table_checks import Finding, KeyedTable, Problem, RowFacts, TableChecks
+from rdi.pipeline.model import Pipeline
+from rdi.transform import tables as event_tables
+
+log = logging.getLogger(__name__)
+
+
+def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Survey[Table]:
+    """Changes nothing. `connection` must not be in a transaction."""
+    server = read_server(connection)
+    if too_old := version_problem(server):
+        return Survey([], [Finding(None, True, *too_old)])
+    jobs = TableChecks(pipeline)
+    candidates, findings = resolve(connection, settings.selection)
+    examined = []
+    for candidate in sorted(candidates, key=lambda each: each.entry.created):
+        table = candidate.table
+        named = keyed(settings.source, table)
+        captured = frozenset(filter(table.captures, table.all_columns))
+        rows = RowFacts(captured, frozenset(table.all_columns) - captured, frozenset(), "")
+        # Of a table that the user may not read, we may not have seen all.
+        problems = list(access_problems(candidate, server)) or [
+            *candidate.problems,
+            *_snapshot_sql_problems(connection, table),
+            *([] if captured else [nothing_captured(table)]),
+            *(logging_problems(candidate, server, settings) if settings.streams else ()),
+            *jobs.alone(named, rows),
+        ]
+        examined.append((table, named, problems))
+    sifted = sift(jobs, examined, findings)
+    overall = replication_problems(server, settings) if settings.streams else ()
+    return Survey(sifted.tables, [Finding(None, True, *problem) for problem in overall] + sifted.findings)
+
+
+def keyed(source: str, table: Table) -> KeyedTable:
+    return KeyedTable(event_tables.Table(source, table.database, None, table.name), table.key, table.listed)
+
+
+def access_problems(candidate: Candidate, server: Server) -> Iterator[Problem]:
+    if not candidate.relation.is_readable:
+        table, user = candidate.table, server.sql_user
+        yield Problem(
+            f"the user {user} may not read all of {table}", f"GRANT SELECT ON {table.sql_name} TO {user};"
+        )
+
+
+def logging_problems(candidate: Candidate, server: Server, settings: Settings) -> Iterator[Problem]:
+    """Why the log would not tell of every change to the table since a snapshot."""
+    table = candidate.table
+    yield from server.filter_problems(table.database)
+    if table.engine != "InnoDB":
+        yield Problem(
+            f"{table} uses the engine {table.engine}, of which no snapshot is consistent with the log",
+            f"ALTER TABLE {table.sql_name} ENGINE = InnoDB;",
+        )
+    if candidate.entry.kind == "SYSTEM VERSIONED":
+        yield Problem(
+            f"{table} is system-versioned, so the log mixes its history with its rows",
+            f"leave it out, or discard its history: ALTER TABLE {table.sql_name} DROP SYSTEM VERSIONING;",
+        )
+    if server.folds_names and str(table) != str(table).lower():
+        yield Problem(
+            f"lower_case_table_names is set, so the log may spell {table} differently",
+            f"rename it to {quote(table.database.lower(), table.name.lower())}",
+        )
+    for cascade in candidate.relation.cascades:
+        message = (
+            f"the foreign key {cascade.sql_name} of {table} has {cascade.actions}, "
+            "and InnoDB does not log the rows that this changes: their keys would go stale"
+        )
+        if settings.accepts_cascades:
+            log.warning("%s", message)
+        else:
+            yield Problem(
+                message,
+                f"make {cascade.sql_name} RESTRICT, and change those rows by statements or triggers; "
+                "or, if it never fires or stale keys will do, "
+                "set cascade.handling.mode: warn under the source's advanced.source",
+            )
+
+
+def _snapshot_sql_problems(connection: Connection, table: Table) -> Iterator[Problem]:
+    if not table.snapshot_sql:
+        return
+    try:
+        with reading(connection), connection.cursor() as cursor:
+            cursor.execute(f"SELECT * FROM (\n{table.snapshot_sql}\n) AS snapshot LIMIT 0")
+            returned = {column[0] for column in cursor.description or ()}
+    except pymysql.Error as error:
+        if error.args[0] == ER.LOCK_WAIT_TIMEOUT:
+            return  # the snapshot itself will tell
+        if is_outage(error):
+            raise
+        yield failed_query(table, reason(error))
+        return
+    yield from keyless_query(table, set(table.key) - returned)
