@@ -1,5 +1,7 @@
-"""Tables, and a pgbench load on them, where a lost, repeated or overtaken change leaves a wrong key."""
+"""Tables, and a load on them, where a lost, repeated or overtaken change leaves a wrong key."""
 
+from tests.support import mysql_bank
+from tests.support.mysql import MySql
 from tests.support.pgbench import CLIENTS, Pgbench
 
 TABLES = ["accounts", "branches", "contracts", "history"]
@@ -60,16 +62,24 @@ _SCRIPTS = {
 
 
 def create(database):
-    database.sql(_SCHEMA)
+    if isinstance(database, MySql):
+        mysql_bank.create(database, LAST_ACCOUNT_ID, _BRANCHES, _CONTRACTS)
+    else:
+        database.sql(_SCHEMA)
 
 
 def load(database, rate=400, seed=1):
     """For a `with` block: `rate` transactions a second of inserts, updates, deletes and key changes."""
+    if isinstance(database, MySql):
+        return mysql_bank.Load(database, LAST_ACCOUNT_ID, _BRANCHES, _CONTRACTS, rate, seed)
     return Pgbench(database, _SCRIPTS, rate, seed)
 
 
 def wait_for_new_writes(database, pipeline, seconds=60):
     """Until a row committed after this call is in the target."""
-    [(row,)] = database.sql("INSERT INTO history DEFAULT VALUES RETURNING id")
+    if isinstance(database, MySql):
+        [(row,)] = database.query("INSERT INTO history () VALUES (); SELECT last_insert_id()")
+    else:
+        [(row,)] = database.sql("INSERT INTO history DEFAULT VALUES RETURNING id")
     key = f"history:id:{row}"
     pipeline.runs[-1].wait_until(lambda: pipeline.target.client.exists(key), key, seconds)

@@ -1,11 +1,14 @@
-"""Whether the target has caught up with PostgreSQL, and equals its tables."""
+"""Whether the target has caught up with a SQL source, and equals its tables."""
 
 from psycopg.rows import dict_row
 from psycopg.sql import SQL, Identifier
+from pymysql.cursors import DictCursor
 
+from rdi.collector.mysql.settings import quote
 from rdi.collector.postgres.state import State
 from rdi.store.keys import Keys
 from tests.support import contents
+from tests.support.mysql import MySql
 
 _SLOT_IN_USE = """
     SELECT 1 FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid
@@ -13,7 +16,7 @@ _SLOT_IN_USE = """
 
 
 def wait_until_caught_up(database, pipeline, seconds=60, source="pg"):
-    """Until the latest background run has put the snapshot, and all commits so far, in the target."""
+    """Until the latest run has put PostgreSQL's snapshot, and all commits so far, in the target."""
     [(goal,)] = database.sql("SELECT pg_current_wal_flush_lsn() - '0/0'")
 
     def is_collected():
@@ -31,15 +34,34 @@ def wait_until_caught_up(database, pipeline, seconds=60, source="pg"):
     run.wait_until(lambda: pipeline.backlog() == 0, "the processor to catch up", seconds)
 
 
+def wait_until_equal(database, pipeline, tables, seconds=60):
+    """For any source and collector, once the writes are over. It fails with the keys that differ."""
+
+    def is_equal():
+        return pipeline.backlog() == 0 and not differences(database, pipeline.target, tables)
+
+    try:
+        pipeline.runs[-1].wait_until(is_equal, "the target to equal the tables", seconds)
+    except TimeoutError:
+        assert_target_equals_tables(database, pipeline.target, tables)
+
+
+def _rows(database, table):
+    if isinstance(database, MySql):
+        with database.connect(cursorclass=DictCursor) as connection, connection.cursor() as cursor:
+            cursor.execute(f"SELECT * FROM {quote(table)}")
+            return cursor.fetchall()
+    with database.connect(row_factory=dict_row) as connection:
+        return connection.execute(SQL("SELECT * FROM {}").format(Identifier(table))).fetchall()
+
+
 def expected_hashes(database, tables):
     """The target that a pipeline with no jobs makes of tables of integers and text, keyed by `id`."""
-    hashes = {}
-    with database.connect(row_factory=dict_row) as connection:
-        for table in tables:
-            for row in connection.execute(SQL("SELECT * FROM {}").format(Identifier(table))):
-                fields = {name: str(value) for name, value in row.items() if value is not None}
-                hashes[f"{table}:id:{row['id']}"] = fields
-    return hashes
+    return {
+        f"{table}:id:{row['id']}": {name: str(value) for name, value in row.items() if value is not None}
+        for table in tables
+        for row in _rows(database, table)
+    }
 
 
 def differences(database, target, tables):

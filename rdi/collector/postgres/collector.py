@@ -8,15 +8,15 @@ from dataclasses import replace
 import psycopg
 from psycopg.errors import CharacterNotInRepertoire, UntranslatableCharacter
 
+from rdi.collector.cycles import CATALOG_SECONDS, RESET, TablesChanged
 from rdi.collector.feed import Feed
 from rdi.collector.postgres import checks, slots
 from rdi.collector.postgres.browser import browse as browse
-from rdi.collector.postgres.cycle import CATALOG_SECONDS, RESET, Cycle
+from rdi.collector.postgres.cycle import Cycle
 from rdi.collector.postgres.failures import explain, one_line
 from rdi.collector.postgres.publication import drop_publication
 from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.state import Origin, State
-from rdi.collector.postgres.stream import TablesChanged
 from rdi.collector.postgres.wire import Connection
 from rdi.collector.table_checks import Finding, KeyedTable
 from rdi.errors import RdiError

@@ -5,6 +5,7 @@ import secrets
 import threading
 import time
 
+from rdi.collector.cycles import CATALOG_SECONDS, RESET, TablesChanged, refuse_or_notice
 from rdi.collector.feed import Feed
 from rdi.collector.postgres import slots
 from rdi.collector.postgres.catalog import Table, fingerprint
@@ -15,21 +16,14 @@ from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.slots import Export
 from rdi.collector.postgres.snapshot import Snapshot
 from rdi.collector.postgres.state import Origin, State, TableState
-from rdi.collector.postgres.stream import Stream, TablesChanged
+from rdi.collector.postgres.stream import Stream
 from rdi.collector.postgres.wire import Connection, format_lsn, parse_lsn
 from rdi.collector.postgres.withdrawal import withdraw_harmful
-from rdi.collector.table_checks import TableChecks, refusal
+from rdi.collector.table_checks import TableChecks
 from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.model import Pipeline
-from rdi.report import Trouble
 
 log = logging.getLogger(__name__)
-
-CATALOG_SECONDS = 5
-RESET = (
-    "reset the pipeline (`redis-di reset`, or `redis-di run --reset`) for a new snapshot; "
-    "keys of rows deleted meanwhile stay until you flush them from the target"
-)
 
 
 class Cycle:
@@ -60,26 +54,12 @@ class Cycle:
 
     def _survey(self) -> list[Table]:
         found = survey(self._catalog, self._settings, self._pipeline)
-        known = self._state.tables
-        # A table that appears later in a captured schema must not stop those that work.
-        fatal = [each for each in found.findings if not known or each.listed or each.table in (None, *known)]
-        if fatal:
-            raise refusal(fatal)
-        notices = [Trouble(f"not captured: {each.message}", each.remedy) for each in found.findings]
-        for notice in set(notices) - set(self._feed.notices):
-            log.error("%s; %s", notice.message, notice.remedy)
-        self._feed.notices = notices
+        refuse_or_notice(found.findings, self._state.tables, self._feed)
         return found.tables
 
     def prepare(self, snapshot_again: bool) -> None:
         self._state.follow(self._tables)
-        for table in self._state.tables.values():
-            if snapshot_again and table.phase == "done":
-                table.phase = "partial"
-        if self._state.tables:
-            self._state.save(self._feed)
-            self._feed.settle()
-        self._feed.status.connected, self._feed.outage = True, None
+        self._state.start_cycle(self._feed, snapshot_again)
 
     def run(self) -> None:
         if self._settings.snapshot_mode == "initial_only":
@@ -145,7 +125,7 @@ class Cycle:
             table for table in pending if self._state.phase(table) == "stale"
         ]  # their keys must still go
         self._state.tables |= {
-            str(table): TableState(table.oid, table.schema, table.key, "done")
+            str(table): TableState(table.oid, table.schema, key=table.key, phase="done")
             for table in pending
             if table not in stale
         }

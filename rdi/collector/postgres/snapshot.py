@@ -45,9 +45,7 @@ class Snapshot:
                 connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(export.snapshot))
                 rows = self._copy(connection, table, export.lsn)
                 connection.execute("COMMIT")
-                self._state.tables[str(table)].phase = "done"
-                self._state.save(self._feed)
-                status.snapshot[str(table)] = rows, rows
+                self._state.finish(table, rows, self._feed)
                 log.info("snapshot of %s: %d rows", table, rows)
         self._feed.settle()
 
@@ -90,13 +88,11 @@ class Snapshot:
 
     def _begin(self, table: Table, columns: list[Column], lsn: int) -> Encoder:
         state, feed = self._state, self._feed
-        earlier = state.tables.get(str(table))
-        state.tables[str(table)] = TableState(
-            table.oid, table.schema, table.key, columns=earlier.columns if earlier else []
-        )
-        removed = state.removed_columns(table, [column.name for column in columns])
+        is_stale = state.begin(table, TableState(table.oid, table.schema, key=table.key))
+        names = [column.name for column in columns]
+        removed = state.tables[str(table)].removed_columns(names, table.captures)
         encoder = Encoder(self._types, self._settings, table, columns, removed)
-        if earlier and earlier.phase == "stale":
+        if is_stale:
             log.warning("changes of %s were missed; removing its keys before its snapshot", table)
             feed.add(
                 str(table), "t", encoder.truncate(lsn, Transaction(lsn, int(time.time() * 1000), 0, lsn))

@@ -11,6 +11,7 @@ from typing import NoReturn
 import psycopg
 from psycopg import sql
 
+from rdi.collector.cycles import TablesChanged
 from rdi.collector.feed import Feed
 from rdi.collector.postgres import pgoutput
 from rdi.collector.postgres.catalog import Table
@@ -33,10 +34,6 @@ _lsn_of = struct.Struct("!Q").unpack_from
 _HEADER_BYTES = 25
 
 
-class TablesChanged(Exception):
-    """What is captured has to be worked out again."""
-
-
 class Stream:
     def __init__(
         self,
@@ -51,7 +48,7 @@ class Stream:
         self._types = types
         self._state = state
         self._feed = feed
-        self._tables = {table.oid: table for table in tables if state.phase(table) in ("partial", "done")}
+        self._tables = {table.oid: table for table in tables if state.is_followed(table)}
         self._jobs = jobs
         # Each partition logs changes by its own replica identity.
         self._stores = {
@@ -170,7 +167,7 @@ class Stream:
         names = [column.name for column in relation.columns]
         if not set(table.key) <= set(names):
             self._give_up(table, "a key column was renamed")
-        removed = self._state.removed_columns(table, names)
+        removed = self._state.tables[str(table)].removed_columns(names, table.captures)
         self._state.save(self._feed)
         self._encoders[table.oid] = (
             str(table),

@@ -1,0 +1,73 @@
+"""A SQL collector works in cycles, each of which lasts until a connection breaks or the tables change."""
+
+import logging
+import time
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from typing import NoReturn, Protocol
+
+from rdi.collector.feed import Feed
+from rdi.collector.table_checks import Finding, refusal
+from rdi.pipeline.model import Pipeline
+from rdi.report import Trouble
+from rdi.store.retry import pauses
+
+log = logging.getLogger(__name__)
+
+CATALOG_SECONDS = 5
+RESET = (
+    "reset the pipeline (`redis-di reset`, or `redis-di run --reset`) for a new snapshot; "
+    "keys of rows deleted meanwhile stay until you flush them from the target"
+)
+
+
+class TablesChanged(Exception):
+    """What is captured has to be worked out again."""
+
+
+class Outage(Exception):
+    """The source fails in a way that passes, or that can be mended there."""
+
+
+class Cycle(Protocol):
+    def prepare(self, snapshot_again: bool) -> None: ...
+
+    def run(self) -> None: ...
+
+
+def repeat(
+    open_cycle: Callable[[], AbstractContextManager[Cycle]],
+    pipeline: Pipeline,
+    feed: Feed,
+    snapshot_again: bool,
+) -> NoReturn:
+    waits = pauses(pipeline.config.processors)
+    while True:
+        began = time.monotonic()
+        try:
+            feed.while_held_up = None
+            feed.settle()
+            with open_cycle() as cycle:
+                cycle.prepare(snapshot_again)
+                snapshot_again = False
+                cycle.run()
+        except TablesChanged:
+            log.info("the captured tables changed")
+        except Outage as outage:
+            feed.status.connected = False
+            feed.outage = Trouble(str(outage), "it is retried, and nothing is lost")
+            log.warning("%s; trying again, nothing is lost", outage)
+            if time.monotonic() > began + CATALOG_SECONDS:
+                waits = pauses(pipeline.config.processors)
+            time.sleep(next(waits))
+
+
+def refuse_or_notice(findings: list[Finding], known_tables: Collection[str], feed: Feed) -> None:
+    """A table that appears later in a captured schema must not stop those that work."""
+    known = (None, *known_tables)
+    if fatal := [each for each in findings if not known_tables or each.listed or each.table in known]:
+        raise refusal(fatal)
+    notices = [Trouble(f"not captured: {each.message}", each.remedy) for each in findings]
+    for notice in set(notices) - set(feed.notices):
+        log.error("%s; %s", notice.message, notice.remedy)
+    feed.notices = notices

@@ -1,0 +1,68 @@
+"""What a server says about its binary log, and whether our position is still in it."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from rdi.collector.mysql.login import query
+from rdi.collector.mysql.position import Gap, Position, file_number, parse_gtids
+from rdi.collector.mysql.settings import Connection
+
+_has_tag = re.compile(r":[a-z_]").search
+
+
+class Binlog:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        version, folds_case = self.query("SELECT @@version, @@lower_case_table_names")[0]
+        self.is_mariadb = "MariaDB" in version
+        self.ignores_case = bool(int(folds_case))
+        self.server = str(self._value("@@global.server_id" if self.is_mariadb else "@@server_uuid"))
+
+    def query(self, sql: str, *arguments: object) -> list[tuple[Any, ...]]:
+        return query(self._connection, sql, arguments or None)
+
+    def _value(self, expression: str, *arguments: object) -> Any:
+        return self.query(f"SELECT {expression}", *arguments)[0][0]
+
+    def _files(self) -> dict[str, int]:
+        return {name: int(size) for name, size, *_ in self.query("SHOW BINARY LOGS")}
+
+    def end(self) -> Position:
+        return Position(self.server, *self._files().popitem())
+
+    def history(self) -> str | None:
+        """The GTIDs of all that is committed, if we can resume by them."""
+        if self.is_mariadb:
+            return str(self._value("@@global.gtid_binlog_state"))
+        mode, executed = self.query("SELECT @@global.gtid_mode, @@global.gtid_executed")[0]
+        return executed if mode == "ON" and not _has_tag(executed) else None
+
+    def of_snapshot(self) -> Position:
+        """MariaDB knows the place that the connection's consistent snapshot shows."""
+        status = {name.lower(): value for name, value in self.query("SHOW STATUS LIKE 'binlog_snapshot_%'")}
+        file, offset = status["binlog_snapshot_file"], int(status["binlog_snapshot_position"])
+        return Position(self.server, file, offset, gtids=self._value("BINLOG_GTID_POS(%s, %s)", file, offset))
+
+    def locate(self, position: Position) -> Position:
+        """The position as this server can resume from it: by file if it has that, else by GTIDs."""
+        files = self._files()
+        if position.server != self.server:
+            trouble = f"the stored position is of server {position.server}, not of server {self.server}"
+        elif not position.file:
+            trouble = f"the binary log does not hold {position}"
+        elif position.offset <= files.get(position.file, -1):
+            return position
+        elif file_number(position.file) < min(map(file_number, files)):
+            trouble = f"the binary log {position.file} was purged"
+        else:
+            raise Gap(f"the binary log no longer reaches {position}: it was reset or restored")
+        gtids, history = position.gtids, self.history()
+        # No GTIDs at all are within any server's history.
+        is_telling = bool(gtids) or (position.server == self.server and not position.file)
+        if gtids is None or history is None or not is_telling:
+            raise Gap(trouble)
+        if not parse_gtids(gtids, self.is_mariadb).is_within(history):
+            raise Gap(f"{trouble}, and the server lacks transactions that we have had")
+        return replace(position, server=self.server, file="", offset=0, created=0)

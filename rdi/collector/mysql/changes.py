@@ -1,0 +1,137 @@
+"""Turns committed transactions into events, and marks the tables whose changes the log does not spell out."""
+
+import logging
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+
+from rdi.collector.feed import Feed
+from rdi.collector.mysql import log_events as kinds
+from rdi.collector.mysql.binlog import Binlog
+from rdi.collector.mysql.catalog import Table
+from rdi.collector.mysql.events import Encoder, IncompleteRow, Place, TableMap, truncation
+from rdi.collector.mysql.settings import Settings
+from rdi.collector.mysql.state import State
+from rdi.collector.mysql.statements import Effect, Name, effect_of
+from rdi.collector.mysql.transactions import Transaction
+
+log = logging.getLogger(__name__)
+
+_WRITE_ELSEWHERE = """
+    SELECT table_schema, table_name FROM information_schema.views
+    UNION ALL SELECT event_object_schema, event_object_table FROM information_schema.triggers
+    UNION ALL SELECT routine_schema, routine_name FROM information_schema.routines"""
+_UNDECODED = "\ufffd"
+_parse_map = lru_cache(maxsize=1024)(TableMap.parse)
+
+
+class Changes:
+    def __init__(
+        self, settings: Settings, binlog: Binlog, tables: list[Table], state: State, feed: Feed
+    ) -> None:
+        self._settings = settings
+        self._binlog = binlog
+        self._state = state
+        self._feed = feed
+        self._tables = {
+            self._spelled((table.database, table.name)): table for table in tables if state.is_followed(table)
+        }
+        self._encoders: dict[tuple[str, bytes], Encoder] = {}
+        self.saw_definition = False
+        self.gave_up = False
+
+    def _spelled(self, name: Name) -> Name:
+        return _lowered(name) if self._binlog.ignores_case else name
+
+    def _table_of(self, table_map: TableMap) -> Table | None:
+        return self._tables.get(self._spelled((table_map.database, table_map.table)))
+
+    def wants(self, table_map: bytes) -> bool:
+        return self._table_of(_parse_map(table_map)) is not None
+
+    def apply(self, transaction: Transaction) -> None:
+        maps: dict[bytes, TableMap] = {}
+        origin = transaction.gtid, transaction.server_id, transaction.seconds * 1000
+        for kind, flags, offset, body in transaction.entries():
+            if kind == kinds.TABLE_MAP:
+                maps[body[:6]] = _parse_map(body)
+            elif kind in kinds.ROWS:
+                self._send_rows(maps[body[:6]], kind, body, Place(transaction.file, offset, *origin))
+            else:
+                query = kinds.query(kind, body)
+                self._obey(
+                    effect_of(query.text, query.database), flags, Place(transaction.file, offset, *origin)
+                )
+
+    def _send_rows(self, table_map: TableMap, kind: int, body: bytes, place: Place) -> None:
+        if not (table := self._table_of(table_map)):
+            return
+        if kind in kinds.COMPRESSED_ROWS:
+            kind, body = kinds.uncompressed_rows(kind, body)
+        elif kind == kinds.PARTIAL_UPDATE:
+            self._give_up([table], "a session logged only a part of a JSON value (binlog_row_value_options)")
+            return
+        try:
+            for op, events in self._encoder(table, table_map).changes(kind, body, place):
+                if op not in self._settings.skipped_operations:
+                    self._feed.add(str(table), op, events)
+        except IncompleteRow as error:
+            self._give_up([table], error.message)
+
+    def _encoder(self, table: Table, table_map: TableMap) -> Encoder:
+        if not (encoder := self._encoders.get(shape := (str(table), table_map.shape))):
+            removed = self._state.tables[str(table)].removed_columns(table_map.columns, table.captures)
+            self._state.save(self._feed)
+            encoder = self._encoders[shape] = Encoder(self._settings, table, table_map, removed)
+        return encoder
+
+    def _obey(self, effect: Effect, flags: int, place: Place) -> None:
+        for name in effect.truncated:
+            if flags & kinds.USES_TEMPORARY_TABLE or _UNDECODED in str(name):
+                self._give_up(self._named([name]), "a TRUNCATE may have meant it")
+            elif (
+                table := self._tables.get(self._spelled(name))
+            ) and "t" not in self._settings.skipped_operations:
+                self._feed.add(str(table), "t", truncation(self._settings, table, place))
+        if effect.is_definition:
+            self.saw_definition = True
+            self._encoders.clear()
+            vars(self).pop("_write_elsewhere", None)
+        replaced = self._named(effect.replaced)
+        if effect.dropped_database:
+            replaced += self._named((effect.dropped_database, name) for _, name in self._tables)
+        self._give_up(replaced, "a statement dropped or replaced it, or moved its rows")
+        cause = "a session logged a statement in place of its rows (binlog_format)"
+        used = {_lowered(name) for name in effect.written + effect.called}
+        if effect.writes_anywhere or (used and used & self._write_elsewhere):
+            self.give_up_all(cause)
+        self._give_up(self._named(effect.written), cause)
+
+    @cached_property
+    def _write_elsewhere(self) -> set[Name]:
+        return {_lowered((database, name)) for database, name in self._binlog.query(_WRITE_ELSEWHERE)}
+
+    def _named(self, names: Iterable[Name]) -> list[Table]:
+        """A name in another character set than UTF-8 can be any that is not ASCII."""
+        wanted = set(map(self._spelled, names))
+        is_vague = any(_UNDECODED in str(name) for name in wanted)
+        return [
+            table
+            for name, table in self._tables.items()
+            if name in wanted or (is_vague and not str(table).isascii())
+        ]
+
+    def give_up_all(self, cause: str) -> None:
+        self._give_up(list(self._tables.values()), cause)
+
+    def _give_up(self, tables: list[Table], cause: str) -> None:
+        for table in tables:
+            log.warning("the changes of %s cannot be followed: %s", table, cause)
+            self._tables.pop(self._spelled((table.database, table.name)), None)
+            self._state.tables[str(table)].phase = "stale"
+        if tables:
+            self._state.save(self._feed)
+            self.gave_up = True
+
+
+def _lowered(name: Name) -> Name:
+    return name[0].lower(), name[1].lower()

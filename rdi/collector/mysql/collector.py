@@ -1,0 +1,53 @@
+"""The MySQL and MariaDB collector, as `kinds.Kind` describes one."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+
+import pymysql
+
+from rdi.collector import cycles
+from rdi.collector.feed import Feed
+from rdi.collector.mysql import checks
+from rdi.collector.mysql.browser import browse as browse
+from rdi.collector.mysql.cycle import Cycle
+from rdi.collector.mysql.failures import explain, reason
+from rdi.collector.mysql.settings import Settings
+from rdi.collector.table_checks import Finding, KeyedTable
+from rdi.pipeline.model import Pipeline
+from rdi.pipeline.sources import Source
+from rdi.store.stages import Deployment
+
+
+def collect(deployment: Deployment, source_name: str, feed: Feed) -> None:
+    pipeline = deployment.pipeline
+    settings = Settings.of(deployment.name, source_name, pipeline.config.sources[source_name])
+
+    @contextmanager
+    def open_cycle() -> Iterator[Cycle]:
+        try:
+            with closing(settings.connect()) as catalog:
+                yield Cycle(catalog, settings, pipeline, feed)
+        except pymysql.Error as error:
+            raise cycles.Outage(f"source {source_name}: {reason(error)}") from None
+
+    cycles.repeat(open_cycle, pipeline, feed, snapshot_again=settings.snapshot_mode == "always")
+
+
+def survey(
+    pipeline_name: str, pipeline: Pipeline, source_name: str
+) -> tuple[list[KeyedTable], list[Finding]]:
+    settings = Settings.of(pipeline_name, source_name, pipeline.config.sources[source_name])
+    try:
+        with closing(settings.connect()) as connection:
+            found = checks.survey(connection, settings, pipeline)
+    except pymysql.Error as error:
+        return [], [Finding(None, True, *explain(source_name, error))]
+    return [checks.keyed(source_name, table) for table in found.tables], found.findings
+
+
+def check_settings(pipeline_name: str, source_name: str, source: Source) -> None:
+    Settings.of(pipeline_name, source_name, source)
+
+
+def forget(pipeline_name: str, source_name: str, source: Source, state: Mapping[str, str]) -> None:
+    """The server keeps nothing for a reader of its log."""

@@ -1,0 +1,151 @@
+"""The MySQL collector's procedure: check, find our place in the log, snapshot what needs it, then stream."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import pymysql
+from pymysql.constants import ER
+
+from rdi.collector.cycles import RESET, Outage, TablesChanged, refuse_or_notice
+from rdi.collector.feed import Feed
+from rdi.collector.mysql.binlog import Binlog
+from rdi.collector.mysql.catalog import Table, fingerprint
+from rdi.collector.mysql.changes import Changes
+from rdi.collector.mysql.checks import survey
+from rdi.collector.mysql.dump import PATIENT_SESSION
+from rdi.collector.mysql.failures import is_outage, reason
+from rdi.collector.mysql.login import query
+from rdi.collector.mysql.position import Gap, MySqlGtids, Position
+from rdi.collector.mysql.settings import Connection, Settings
+from rdi.collector.mysql.snapshot import Snapshot
+from rdi.collector.mysql.state import State
+from rdi.collector.mysql.stream import Stream
+from rdi.errors import RdiError
+from rdi.pipeline.model import Pipeline
+
+log = logging.getLogger(__name__)
+
+_TABLE_REBUILT = 1412  # since the snapshot began
+_PASSING = (ER.LOCK_WAIT_TIMEOUT, ER.LOCK_DEADLOCK, _TABLE_REBUILT)
+
+
+class Cycle:
+    """Lasts until a connection breaks or the tables change."""
+
+    def __init__(self, catalog: Connection, settings: Settings, pipeline: Pipeline, feed: Feed) -> None:
+        query(catalog, PATIENT_SESSION)
+        self._catalog = catalog
+        self._binlog = Binlog(catalog)
+        self._settings = settings
+        self._pipeline = pipeline
+        self._feed = feed
+        self._state = State.read(feed.stored) or State()
+        self._fingerprint = fingerprint(catalog)
+        self._tables = self._survey()
+
+    def _survey(self) -> list[Table]:
+        found = survey(self._catalog, self._settings, self._pipeline)
+        refuse_or_notice(found.findings, self._state.tables, self._feed)
+        return found.tables
+
+    def prepare(self, snapshot_again: bool) -> None:
+        self._state.follow(self._tables)
+        self._state.start_cycle(self._feed, snapshot_again)
+
+    def run(self) -> None:
+        if not self._settings.streams:
+            self._snapshot_only()
+        try:
+            self._snapshot_and_stream()
+        except Gap as gap:
+            if self._settings.snapshot_mode != "when_needed":
+                raise RdiError(f"source {self._settings.source} misses changes: {gap}", RESET) from None
+            log.warning("%s; taking a new snapshot", gap)
+            self._state.follow([])
+            self._state.save(self._feed)
+            self._feed.remember(position="")
+            raise TablesChanged from None
+
+    def _snapshot_and_stream(self) -> None:
+        if not self._position():
+            self._state.follow([])  # as after `initial_only`
+        while (pending := self._pending()) or not self._position():
+            with self._snapshot() as snapshot:
+                self._catch_up(snapshot, pending)
+                names = set(map(str, pending))  # their columns may have changed meanwhile
+                self._copy(snapshot, [table for table in self._tables if str(table) in names])
+        self._feed.status.sync_mode = "streaming"
+        log.info("streaming from %s", self._position())
+        self._stream().follow(self._watch_catalog)
+
+    def _position(self) -> Position | None:
+        self._feed.settle()
+        stored = Position.read(self._feed.stored)
+        return stored and self._binlog.locate(stored)
+
+    def _pending(self) -> list[Table]:
+        return [table for table in self._tables if self._state.phase(table) != "done"]
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[Snapshot]:
+        with closing(self._settings.connect(read_timeout=None)) as connection:
+            yield Snapshot(connection, self._settings, self._state, self._feed)
+
+    def _catch_up(self, snapshot: Snapshot, tables: list[Table]) -> None:
+        """Changes up to the new snapshot go first: they remove what an interrupted one wrote and is gone."""
+        position = self._position()
+        start = snapshot.begin_in_log(tables, may_use_gtids=not position or position.gtids is not None)
+        if not position:
+            self._feed.remember(position=start.as_json())
+        elif not _shows(start, position):
+            raise Outage(f"source {self._settings.source} has sent changes that it has yet to commit")
+        self._stream().catch_up(start)
+        self._watch_catalog()
+
+    def _copy(self, snapshot: Snapshot, tables: list[Table]) -> None:
+        snapshot.announce(tables)
+        for table in tables:
+            try:
+                snapshot.copy(table)
+            except pymysql.Error as error:
+                if is_outage(error) or error.args[0] in _PASSING:
+                    raise
+                if fingerprint(self._catalog) != self._fingerprint:
+                    raise TablesChanged from None
+                # Another try would read the whole table again, only to fail at the same row.
+                remedy = "correct the row" + (" or the table's `snapshot_sql`" if table.snapshot_sql else "")
+                raise RdiError(f"the snapshot of {table} fails: {reason(error)}", remedy) from None
+        self._feed.settle()
+
+    def _snapshot_only(self) -> None:
+        # With no log to follow, nothing tells which rows of an interrupted snapshot are gone.
+        self._state.follow(table for table in self._tables if self._state.phase(table) == "done")
+        with self._snapshot() as snapshot:
+            snapshot.begin()
+            self._copy(snapshot, self._pending())
+        self._catalog.close()
+        self._feed.status.caught_up = True
+        threading.Event().wait()
+
+    def _stream(self) -> Stream:
+        start = self._position()
+        assert start
+        changes = Changes(self._settings, self._binlog, self._tables, self._state, self._feed)
+        return Stream(self._settings, self._binlog, changes, self._feed, start)
+
+    def _watch_catalog(self) -> None:
+        if (seen := fingerprint(self._catalog)) != self._fingerprint:
+            self._fingerprint = seen
+            earlier, self._tables = self._tables, self._survey()
+            if self._tables != earlier:
+                raise TablesChanged
+
+
+def _shows(snapshot: Position, position: Position) -> bool:
+    """A server sends a transaction a moment before readers see it."""
+    if not snapshot.file:
+        return MySqlGtids(position.gtids or "").is_within(snapshot.gtids or "")
+    is_same = position.gtids is not None and position.gtids == snapshot.gtids
+    return is_same or position.coordinates <= snapshot.coordinates

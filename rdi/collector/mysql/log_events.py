@@ -1,0 +1,74 @@
+"""The layout of the binary log's events, but for table maps and rows."""
+
+import struct
+import uuid
+import zlib
+from typing import NamedTuple
+
+from pymysqlreplication.constants import BINLOG
+
+HEADER = struct.Struct("<IBIIIH")  # seconds, kind, server id, length, end offset, flags
+USES_TEMPORARY_TABLE, ARTIFICIAL, IGNORABLE = 0x04, 0x20, 0x80
+
+QUERY, LOAD_QUERY = BINLOG.QUERY_EVENT, BINLOG.EXECUTE_LOAD_QUERY_EVENT
+ROTATE, DESCRIPTION = BINLOG.ROTATE_EVENT, BINLOG.FORMAT_DESCRIPTION_EVENT
+XID, XA_PREPARE = BINLOG.XID_EVENT, BINLOG.XA_PREPARE_EVENT
+TABLE_MAP, PARTIAL_UPDATE = BINLOG.TABLE_MAP_EVENT, BINLOG.PARTIAL_UPDATE_ROWS_EVENT
+HEARTBEAT, INCIDENT = BINLOG.HEARTBEAT_LOG_EVENT, BINLOG.INCIDENT_EVENT
+MARIADB_GTID, MYSQL_GTID = BINLOG.MARIADB_GTID_EVENT, BINLOG.GTID_LOG_EVENT
+COMPRESSED_TRANSACTION, _TAGGED_GTID, _COMPRESSED_QUERY = 40, 42, 165
+
+_ROWS_V1 = (BINLOG.WRITE_ROWS_EVENT_V1, BINLOG.UPDATE_ROWS_EVENT_V1, BINLOG.DELETE_ROWS_EVENT_V1)
+_ROWS_V2 = (BINLOG.WRITE_ROWS_EVENT_V2, BINLOG.UPDATE_ROWS_EVENT_V2, BINLOG.DELETE_ROWS_EVENT_V2)
+COMPRESSED_ROWS = dict(zip(range(166, 169), _ROWS_V1, strict=True))  # MariaDB's
+ROWS = frozenset({*_ROWS_V1, *_ROWS_V2, *COMPRESSED_ROWS, PARTIAL_UPDATE})
+QUERIES = frozenset({QUERY, LOAD_QUERY, _COMPRESSED_QUERY})
+GTIDS = frozenset({MARIADB_GTID, MYSQL_GTID, BINLOG.ANONYMOUS_GTID_LOG_EVENT, _TAGGED_GTID})
+WITHOUT_CHANGES = frozenset({
+    BINLOG.STOP_EVENT, BINLOG.INTVAR_EVENT, BINLOG.RAND_EVENT, BINLOG.USER_VAR_EVENT,
+    BINLOG.BEGIN_LOAD_QUERY_EVENT, BINLOG.APPEND_BLOCK_EVENT, BINLOG.DELETE_FILE_EVENT,
+    BINLOG.IGNORABLE_LOG_EVENT, BINLOG.ROWS_QUERY_LOG_EVENT, BINLOG.PREVIOUS_GTIDS_LOG_EVENT,
+    BINLOG.MARIADB_ANNOTATE_ROWS_EVENT, BINLOG.MARIADB_BINLOG_CHECKPOINT_EVENT,
+    BINLOG.MARIADB_GTID_GTID_LIST_EVENT, BINLOG.MARIADB_START_ENCRYPTION_EVENT,
+    36, 37,  # Group Replication's transaction context and view change
+})  # fmt: skip
+
+_maria_gtid = struct.Struct("<QIB").unpack_from
+_query_header = struct.Struct("<8xB2xH").unpack_from
+_STANDALONE = 1
+
+
+class Query(NamedTuple):
+    database: str  # the session's default
+    text: str
+
+
+def gtid(kind: int, server_id: int, body: bytes) -> tuple[str | None, bool]:
+    """Also tells whether the event opens a transaction, as MariaDB logs no BEGIN."""
+    if kind == MARIADB_GTID:
+        number, domain, flags = _maria_gtid(body)
+        return f"{domain}-{server_id}-{number}", not flags & _STANDALONE
+    if kind == MYSQL_GTID:
+        return f"{uuid.UUID(bytes=body[1:17])}:{int.from_bytes(body[17:25], 'little')}", False
+    return None, False
+
+
+def query(kind: int, body: bytes) -> Query:
+    name_length, status_length = _query_header(body)
+    at = (26 if kind == LOAD_QUERY else 13) + status_length
+    text = body[at + name_length + 1 :]
+    if kind == _COMPRESSED_QUERY:
+        text = _inflated(text)
+    return Query(body[at : at + name_length].decode(), text.decode(errors="replace"))
+
+
+def uncompressed_rows(kind: int, body: bytes) -> tuple[int, bytes]:
+    plain = COMPRESSED_ROWS[kind]
+    columns, at = (body[8], 9) if body[8] < 251 else (int.from_bytes(body[9:11], "little"), 11)
+    at += (columns + 7) // 8 * (2 if plain == BINLOG.UPDATE_ROWS_EVENT_V1 else 1)
+    return plain, body[:at] + _inflated(body[at:])
+
+
+def _inflated(data: bytes) -> bytes:
+    """The first byte says how many more give the length."""
+    return zlib.decompress(data[1 + (data[0] & 7) :])

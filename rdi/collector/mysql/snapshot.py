@@ -1,0 +1,84 @@
+"""Copies tables as one transaction sees them, and finds a place in the log from which nothing is missed."""
+
+import logging
+from contextlib import closing
+
+from rdi.collector.envelope import now_ms
+from rdi.collector.feed import Feed
+from rdi.collector.mysql.binlog import Binlog
+from rdi.collector.mysql.catalog import Table
+from rdi.collector.mysql.dump import PATIENT_SESSION
+from rdi.collector.mysql.events import Place, SnapshotReader, truncation
+from rdi.collector.mysql.login import query
+from rdi.collector.mysql.position import Position
+from rdi.collector.mysql.settings import Connection, Settings
+from rdi.collector.mysql.state import State
+from rdi.collector.progress import TableProgress
+
+log = logging.getLogger(__name__)
+
+_LOCK_SECONDS = 2
+
+
+class Snapshot:
+    def __init__(self, connection: Connection, settings: Settings, state: State, feed: Feed) -> None:
+        self._connection = connection
+        self._settings = settings
+        self._state = state
+        self._feed = feed
+        self._start = Position("")
+        query(connection, PATIENT_SESSION)
+        query(connection, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+    def begin(self) -> None:
+        query(self._connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+
+    def begin_in_log(self, tables: list[Table], may_use_gtids: bool) -> Position:
+        """The snapshot shows all that comes before this position. On MySQL it may show a little more.
+
+        The end of MySQL's log can be ahead of what a reader sees, so it is not such a position by itself.
+        """
+        binlog = Binlog(self._connection)
+        if binlog.is_mariadb:
+            self.begin()
+            self._start = binlog.of_snapshot()
+            return self._start
+        if may_use_gtids and (committed := binlog.history()) is not None:
+            self._start = Position(binlog.server, gtids=committed)
+        else:
+            self._start = self._end_without_writers(tables)
+        self.begin()
+        return self._start
+
+    def _end_without_writers(self, tables: list[Table]) -> Position:
+        with closing(self._settings.connect()) as locker:
+            binlog = Binlog(locker)
+            if tables and self._settings.snapshot_mode != "no_data":
+                query(locker, f"SET lock_wait_timeout = {_LOCK_SECONDS}")
+                query(locker, "LOCK TABLES " + ", ".join(f"{table.sql_name} READ" for table in tables))
+            return binlog.end()
+
+    def announce(self, tables: list[Table]) -> None:
+        self._feed.status.snapshot = {str(table): (0, table.estimated_rows) for table in tables}
+        self._feed.status.sync_mode = "snapshot"
+
+    def copy(self, table: Table) -> None:
+        state, feed, rows = self._state, self._feed, 0
+        query(self._connection, "SAVEPOINT unlocked")
+        reader = SnapshotReader(self._connection, self._settings, table)
+        place = Place(self._start.file, self._start.offset, None, 0, now_ms())
+        if state.begin(table, TableProgress(key=table.key)):
+            log.warning("changes of %s were missed; removing its keys before its snapshot", table)
+            # With no position, lest dedup take the rows after it for those of an earlier snapshot.
+            feed.add(str(table), "t", truncation(self._settings, table, place._replace(file="")))
+        removed = state.tables[str(table)].removed_columns(reader.columns, table.captures)
+        state.save(feed)
+        if self._settings.snapshot_mode != "no_data":
+            for events in reader.batches(place, removed):
+                feed.add(str(table), "r", events)
+                rows += len(events)
+                feed.status.snapshot[str(table)] = rows, table.estimated_rows
+        query(self._connection, "ROLLBACK TO unlocked")  # so that a finished table can be altered
+        state.finish(table, rows, feed)
+        feed.flush()
+        log.info("snapshot of %s: %d rows", table, rows)

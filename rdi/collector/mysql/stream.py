@@ -1,0 +1,128 @@
+"""Follows the binary log, and stores the position with the events that lead to it."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import NoReturn
+
+from rdi.collector.cycles import CATALOG_SECONDS, TablesChanged
+from rdi.collector.feed import Feed
+from rdi.collector.mysql.binlog import Binlog
+from rdi.collector.mysql.changes import Changes
+from rdi.collector.mysql.dump import Dump, open_dump
+from rdi.collector.mysql.position import Gap, MySqlGtids, Position
+from rdi.collector.mysql.settings import Settings
+from rdi.collector.mysql.transactions import Assembler, Transaction
+
+_IDLE_SAVE_SECONDS = 0.4  # how often the position is stored while only other tables change
+_MOST_PREPARED = 256  # more, and large ones, are read again when they commit
+
+
+class Stream:
+    def __init__(
+        self, settings: Settings, binlog: Binlog, changes: Changes, feed: Feed, start: Position
+    ) -> None:
+        self._settings = settings
+        self._binlog = binlog
+        self._changes = changes
+        self._feed = feed
+        self._start = self._saved = start
+        self._save_at = 0.0
+        self._log_end = binlog.end().coordinates
+        self._assembler = self._assembler_from(start)
+        self._prepared: dict[str, Transaction] = {}
+
+    def _assembler_from(self, start: Position) -> Assembler:
+        return Assembler(start, self._log_end, self._binlog.is_mariadb, self._changes.wants)
+
+    def catch_up(self, end: Position) -> None:
+        """Takes no transaction that comes after `end`, and all before the first such."""
+        assembler, limit = self._assembler, end.coordinates if end.file else self._log_end
+        taken = None if end.file else MySqlGtids(end.gtids or "")
+        assembler.stops_before = lambda at, gtid: (
+            at >= limit or bool(taken and not (gtid and taken.has(gtid)))
+        )
+        with self._dump() as dump:
+            while assembler.reached < limit and not assembler.has_stopped:
+                self._take(dump)
+
+    def follow(self, watch_catalog: Callable[[], None]) -> NoReturn:
+        status, look_at = self._feed.status, time.monotonic() + CATALOG_SECONDS
+        with self._dump() as dump:
+            while True:
+                self._take(dump)
+                if self._changes.gave_up:
+                    raise TablesChanged
+                if self._changes.saw_definition or time.monotonic() >= look_at:
+                    self._changes.saw_definition, look_at = False, time.monotonic() + CATALOG_SECONDS
+                    if self._binlog.end().coordinates < self._assembler.reached:
+                        raise Gap("the binary log was reset while we read it")
+                    watch_catalog()
+                if not status.caught_up and self._assembler.reached >= self._log_end:
+                    self._save_position()
+                    self._feed.settle()
+                    status.caught_up = True
+
+    @contextmanager
+    def _dump(self) -> Iterator[Dump]:
+        with (
+            open_dump(self._settings, self._start, self._binlog.is_mariadb) as dump,
+            closing(self._assembler),
+        ):
+            try:
+                yield dump
+            finally:
+                self._save_position()
+
+    def _take(self, dump: Dump) -> None:
+        if not dump.is_ready():
+            self._feed.flush()
+            self._feed.check()
+        has_changes, seconds = False, 0
+        for transaction in self._assembler.take(dump.read()):
+            with closing(transaction):
+                has_changes |= not transaction.is_empty
+                seconds = transaction.seconds
+                self._decide(transaction)
+        if seconds:
+            self._feed.status.behind_source_ms = max(0, int((time.time() - seconds) * 1000))
+        if has_changes or time.monotonic() >= self._save_at:
+            self._save_position()
+        if not has_changes and time.monotonic() >= self._save_at:
+            self._save_at = time.monotonic() + _IDLE_SAVE_SECONDS
+            self._feed.flush()
+
+    def _decide(self, transaction: Transaction) -> None:
+        if transaction.prepared_at:
+            if transaction.is_small and len(self._prepared) < _MOST_PREPARED:
+                self._prepared[transaction.xid] = transaction
+        elif transaction.decides:
+            (prepared_at, commits), held = transaction.decides, self._prepared.pop(transaction.xid, None)
+            if not commits:
+                return
+            if prepared := held or self._read_again(prepared_at):
+                with closing(prepared):
+                    prepared.seconds = transaction.seconds
+                    self._changes.apply(prepared)
+            else:
+                self._changes.give_up_all("an XA transaction committed whose rows are in no log that we have")
+        else:
+            self._changes.apply(transaction)
+
+    def _read_again(self, start: Position | None) -> Transaction | None:
+        if start is None or start.server != self._binlog.server:
+            return None
+        with (
+            suppress(Gap),
+            open_dump(self._settings, start, self._binlog.is_mariadb, follows=False) as dump,
+            closing(self._assembler_from(start)) as assembler,
+        ):
+            while True:
+                for transaction in assembler.take(dump.read()):
+                    return transaction
+        return None
+
+    def _save_position(self) -> None:
+        if (position := self._assembler.position) != self._saved:
+            self._saved = position
+            self._feed.remember(position=position.as_json())
