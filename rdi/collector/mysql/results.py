@@ -61,7 +61,7 @@ class Query:
     @contextmanager
     def _unconverted(self) -> Iterator[None]:
         """Text comes in its column's character set, as it does in the log."""
-        self._connection.query("SET character_set_results = NULL, sql_select_limit = 18446744073709551615")
+        self._connection.query("SET character_set_results = NULL")
         try:
             yield
         finally:

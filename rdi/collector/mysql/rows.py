@@ -60,7 +60,7 @@ class Images:
         return self._readers[bitmap]
 
     def _without_differences(self, read: _ReadImage) -> _ReadImage:
-        """The new image starts with options, and then a bit for each JSON column that is only a difference."""
+        """The new image starts with options, then a bit for each JSON column that is only a difference."""
         documents = [place for place, codec in enumerate(self._codecs) if codec.is_document]
 
         def read_whole(data: bytes, at: int) -> tuple[Values, int]:

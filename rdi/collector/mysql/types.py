@@ -1,4 +1,4 @@
-"""Chooses, once for each column, how its text in a result and its bytes in the log become Debezium's value."""
+"""Chooses how a column's text in a result and its bytes in the log become Debezium's value."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -14,6 +14,7 @@ from rdi.collector.mysql import types_temporal as temporal
 from rdi.collector.mysql.catalog import Table
 from rdi.collector.mysql.charsets import Charsets, utf8
 from rdi.collector.mysql.columns import Column, IncompleteRow, unreadable
+from rdi.collector.mysql.login import query
 from rdi.collector.mysql.settings import Connection, Settings
 from rdi.transform.values import Row
 
@@ -52,9 +53,7 @@ class Types:
 
     @cached_property
     def _declared(self) -> dict[str, str]:
-        with self._connection.cursor() as cursor:
-            cursor.execute(_COLUMN_TYPES, (self._table.database, self._table.name))
-            return dict(cursor.fetchall())
+        return dict(query(self._connection, _COLUMN_TYPES, (self._table.database, self._table.name)))
 
     def as_declared(self, columns: list[Column]) -> list[Column]:
         """Tells MariaDB's UUID and INET columns from the BINARY that the log calls them."""
