@@ -2,6 +2,7 @@
 
 import pytest
 
+from rdi.collector.mysql.catalog import fingerprint
 from tests.mysql.surveying import READ_LOG, Surveyor, new_login
 from tests.postgres.surveying import job, keyed_by
 
@@ -107,6 +108,32 @@ def test_a_generated_primary_key_counts_and_an_index_on_an_expression_does_not(m
 def test_tables_of_two_databases_may_not_share_keys(two_databases):
     two_databases.execute("CREATE TABLE crm.a LIKE shop.a")
     Surveyor(two_databases, databases=["shop", "crm"]).finding("a:id:")
+
+
+def test_the_old_time_format_is_mended_by_a_rebuild(mariadb):
+    mariadb.execute("SET GLOBAL mysql56_temporal_format = OFF")
+    try:
+        mariadb.execute("CREATE TABLE t (id int PRIMARY KEY, at datetime(3), since time)")
+        Surveyor(mariadb).mend("MariaDB 5.3")
+    finally:
+        mariadb.execute("SET GLOBAL mysql56_temporal_format = ON")
+
+
+def test_the_fingerprint_follows_definitions_and_not_rows(either_mysql):
+    either_mysql.execute(f"{ITEMS} CREATE TABLE other LIKE items")
+    settings = Surveyor(either_mysql, tables={"items": None}).settings
+
+    def changes(sql):
+        with settings.connect() as connection:
+            before = fingerprint(connection, settings.selection)
+            either_mysql.execute(sql)
+            return fingerprint(connection, settings.selection) != before
+
+    assert not changes("INSERT INTO items (id) VALUES (1); ANALYZE TABLE items; TRUNCATE items")
+    assert not changes("ALTER TABLE other ADD more int")
+    assert changes("ALTER TABLE items ADD more int")
+    assert changes("ALTER TABLE items ADD FOREIGN KEY (id) REFERENCES other (id) ON DELETE CASCADE")
+    assert changes("DROP TABLE items")
 
 
 def test_a_system_versioned_table_can_only_be_copied(mariadb):

@@ -71,6 +71,16 @@ def test_grants_count_through_a_default_role(either_mysql):
     assert surveyor.names() == ["items"]
 
 
+@pytest.mark.sources
+def test_mysql_without_gtids_needs_the_right_to_lock(mysql8):
+    mysql8.execute(f"{ITEMS}; SET GLOBAL gtid_mode = ON_PERMISSIVE")
+    try:
+        login = new_login(mysql8, READ_LOG, "SELECT ON items")
+        Surveyor(mysql8, connection=login).mend("may not lock")
+    finally:
+        mysql8.execute("SET GLOBAL gtid_mode = ON")
+
+
 def test_the_servers_own_id_is_refused(mariadb):
     finding = Surveyor(mariadb, advanced={"database.server.id": 1}).finding("the server's own")
     assert "database.server.id" in finding.remedy

@@ -79,7 +79,7 @@ class Browser:
         unique = {name for index in indexes.values() for name in index}
         columns = [
             ColumnInfo(name, kind, size, name in primary, name in unique, nullable)
-            for name, kind, size, nullable, _ in candidate.relation.columns
+            for name, kind, size, nullable, *_ in candidate.relation.columns
         ]
         obstacles = [
             *log_problems(server),

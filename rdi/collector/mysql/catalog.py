@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import pymysql
 from pymysql.constants import ER
 
+from rdi.collector.choosing import Chooser
 from rdi.collector.mysql.login import Connection, query
 from rdi.collector.mysql.settings import quote
-from rdi.collector.selection import NameFilter
+from rdi.collector.selection import NameFilter, Selection
 from rdi.collector.table_checks import Problem
 
 _OWN_DATABASES = ("information_schema", "mysql", "performance_schema", "sys")
@@ -26,13 +27,18 @@ _FOREIGN_KEY = re.compile(
 _CASCADE = re.compile("ON (?:DELETE|UPDATE) (?:CASCADE|SET NULL|SET DEFAULT)")
 
 _ENTRIES = """
-SELECT table_schema, table_name, table_type, coalesce(engine, ''), coalesce(table_rows, 0),
+SELECT table_schema, table_name, table_type FROM information_schema.tables
+WHERE table_schema NOT IN %s AND table_type <> 'TEMPORARY'
+"""
+_STORAGE = """
+SELECT table_schema, table_name, coalesce(engine, ''), coalesce(table_rows, 0),
     coalesce(unix_timestamp(create_time), 0)
-FROM information_schema.tables WHERE table_schema NOT IN %s AND table_type <> 'TEMPORARY'
+FROM information_schema.tables WHERE table_schema IN %s AND table_name IN %s
 """
 _COLUMNS = """
 SELECT table_schema, table_name, column_name, data_type,
-    coalesce(character_maximum_length, numeric_precision), is_nullable = 'YES', privileges LIKE '%%select%%'
+    coalesce(character_maximum_length, numeric_precision), is_nullable = 'YES', privileges LIKE '%%select%%',
+    column_type LIKE '%%mariadb-5.3 */'
 FROM information_schema.columns WHERE table_schema IN %s AND table_name IN %s ORDER BY ordinal_position
 """
 _UNIQUE_INDEXES = """
@@ -79,9 +85,6 @@ class Entry(NamedTuple):
     schema: str
     name: str
     kind: str
-    engine: str
-    rows: int
-    created: int
     is_extensions: bool = False
 
     def __str__(self) -> str:
@@ -101,6 +104,7 @@ class Column(NamedTuple):
     size: int | None
     nullable: bool
     is_readable: bool
+    has_old_time_format: bool
 
 
 class Cascade(NamedTuple):
@@ -116,6 +120,9 @@ class Relation:
     unique_indexes: dict[str, list[str]] = field(default_factory=dict)  # only those on plain columns
     cascades: list[Cascade] = field(default_factory=list)
     is_readable: bool = False  # as a whole
+    engine: str = ""
+    rows: int = field(default=0, repr=False)
+    created: int = field(default=0, repr=False)
 
     @property
     def natural_key(self) -> tuple[str, ...]:
@@ -137,15 +144,18 @@ def relations(connection: Connection, tables: Collection[Entry]) -> dict[Entry, 
     """But for any table that was dropped meanwhile."""
     if not tables:
         return {}
-    # information_schema may compare names in any case, so it only narrows the search.
-    names = [{each.schema for each in tables}, {each.name for each in tables}]
+    # MariaDB compares these names in any case, so they only narrow the search. The empty one keeps it from
+    # taking two that differ only in case for a single name, which it would look up exactly.
+    names = [{"", *(each.schema for each in tables)}, {"", *(each.name for each in tables)}]
     found: defaultdict[tuple[str, str], Relation] = defaultdict(Relation)
-    for database, table, name, kind, size, nullable, is_readable in query(connection, _COLUMNS, names):
-        found[database, table].columns.append(Column(name, kind, size, bool(nullable), bool(is_readable)))
+    for database, table, engine, rows, created in query(connection, _STORAGE, names):
+        found[database, table] = Relation(engine=engine, rows=int(rows), created=int(created))
+    for database, table, name, kind, size, *flags in query(connection, _COLUMNS, names):
+        found[database, table].columns.append(Column(name, kind, size, *map(bool, flags)))
     parts: defaultdict[tuple[str, str, str], list[Any]] = defaultdict(list)
     for database, table, index, column in query(connection, _UNIQUE_INDEXES, names):
         parts[database, table, index].append(column)
-    for (database, table, index), columns in parts.items():
+    for (database, table, index), columns in sorted(parts.items()):
         if None not in columns:
             found[database, table].unique_indexes[index] = columns
     described = {entry: found[entry.schema, entry.name] for entry in tables}
@@ -167,12 +177,13 @@ def _add_definition(connection: Connection, entry: Entry, relation: Relation) ->
     return True
 
 
-def fingerprint(connection: Connection) -> str:
-    """Changes with the definition of any table that the user sees, and with its right to read it."""
-    facts = [
-        (entry.schema, entry.name, entry.kind, entry.engine, relation)
-        for entry, relation in relations(
-            connection, [each for each in entries(connection) if not each.obstacle]
-        ).items()
-    ]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
+def fingerprint(connection: Connection, selection: Selection | None = None) -> str:
+    """Changes whenever a survey of the tables could give another answer.
+
+    It costs a query for each selected table or, without a selection, for each that the user sees.
+    """
+    seen = entries(connection)
+    tables = [each for each in seen if not each.obstacle]
+    if selection:
+        tables = [each.entry for each in Chooser(selection, seen, databases(connection)).choose()]
+    return hashlib.sha256(repr((seen, relations(connection, tables))).encode()).hexdigest()

@@ -1,6 +1,7 @@
 """Surveys a MySQL or MariaDB source: which tables can be captured, and what stands in the way of the rest."""
 
 import logging
+import uuid
 from collections.abc import Iterator
 
 import pymysql
@@ -8,7 +9,7 @@ from pymysql.constants import ER
 
 from rdi.collector.mysql.catalog import Table
 from rdi.collector.mysql.failures import is_outage, reason
-from rdi.collector.mysql.login import Connection, reading
+from rdi.collector.mysql.login import Connection, query, reading
 from rdi.collector.mysql.resolve import Candidate, resolve
 from rdi.collector.mysql.server_checks import Server, read_server, replication_problems, version_problem
 from rdi.collector.mysql.settings import Settings, quote
@@ -29,7 +30,7 @@ def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Su
     jobs = TableChecks(pipeline)
     candidates, findings = resolve(connection, settings.selection)
     examined = []
-    for candidate in sorted(candidates, key=lambda each: each.entry.created):
+    for candidate in sorted(candidates, key=lambda each: each.relation.created):
         table = candidate.table
         named = keyed(settings.source, table)
         captured = frozenset(filter(table.captures, table.all_columns))
@@ -44,7 +45,9 @@ def survey(connection: Connection, settings: Settings, pipeline: Pipeline) -> Su
         ]
         examined.append((table, named, problems))
     sifted = sift(jobs, examined, findings)
-    overall = replication_problems(server, settings) if settings.streams else ()
+    overall = list(replication_problems(server, settings)) if settings.streams else []
+    if settings.streams and settings.snapshot_mode != "no_data" and server.snapshots_take_locks:
+        overall += _lock_problems(connection, server, {table.database for table in sifted.tables})
     return Survey(sifted.tables, [Finding(None, True, *problem) for problem in overall] + sifted.findings)
 
 
@@ -79,6 +82,7 @@ def logging_problems(candidate: Candidate, server: Server, settings: Settings) -
             f"lower_case_table_names is set, so the log may spell {table} differently",
             f"rename it to {quote(table.database.lower(), table.name.lower())}",
         )
+    yield from _column_problems(candidate, server)
     for cascade in candidate.relation.cascades:
         message = (
             f"the foreign key {cascade.sql_name} of {table} has {cascade.actions}, "
@@ -93,6 +97,38 @@ def logging_problems(candidate: Candidate, server: Server, settings: Settings) -
                 "or, if it never fires or stale keys will do, "
                 "set cascade.handling.mode: warn under the source's advanced.source",
             )
+
+
+def _column_problems(candidate: Candidate, server: Server) -> Iterator[Problem]:
+    """One column that cannot be measured in the log hides the others, so also those that are not captured."""
+    table = candidate.table
+    for column in candidate.relation.columns:
+        if column.has_old_time_format:
+            yield Problem(
+                f"{table}.{column.name} has the time format of MariaDB 5.3, which the log does not describe",
+                f"SET GLOBAL mysql56_temporal_format = ON; ALTER TABLE {table.sql_name} FORCE;",
+            )
+        if column.type == "vector" and server.product == "MySQL":
+            yield Problem(
+                f"{table}.{column.name} is a VECTOR, which cannot be read from the log",
+                f"move it to another table, or leave {table} out",
+            )
+
+
+def _lock_problems(connection: Connection, server: Server, databases: set[str]) -> Iterator[Problem]:
+    for database in sorted(databases):
+        try:
+            # The server checks the right before it misses the table, so this locks nothing.
+            query(connection, f"LOCK TABLES {quote(database, uuid.uuid4().hex)} READ")
+        except pymysql.Error as error:
+            if is_outage(error):
+                raise
+            if error.args[0] == ER.DBACCESS_DENIED_ERROR:
+                yield Problem(
+                    f"without gtid_mode = ON a snapshot starts with a short lock, "
+                    f"and the user {server.sql_user} may not lock the tables of {database}",
+                    f"GRANT LOCK TABLES ON {quote(database)}.* TO {server.sql_user};  -- or turn GTIDs on",
+                )
 
 
 def _snapshot_sql_problems(connection: Connection, table: Table) -> Iterator[Problem]:

@@ -39,9 +39,9 @@ def _candidate(selection: Selection, wanted: Wanted[Entry], relation: Relation) 
         all_columns=tuple(names),
         snapshot_sql=wanted.snapshot_sql,
         listed=wanted.listed,
-        engine=entry.engine,
+        engine=relation.engine,
         listed_columns=listed_columns,
         column_filter=selection.column_filter,
-        estimated_rows=entry.rows,
+        estimated_rows=relation.rows,
     )
     return Candidate(table, entry, relation, problems)

@@ -42,6 +42,10 @@ class Server:
     def folds_names(self) -> bool:
         return self.variables["lower_case_table_names"] != "0"
 
+    @property
+    def snapshots_take_locks(self) -> bool:
+        return self.product == "MySQL" and self.variables["gtid_mode"] != "ON"
+
     def filter_problems(self, database: str) -> Iterator[Problem]:
         if self.only_logged and f",{database}," not in f",{self.only_logged},":
             yield Problem(

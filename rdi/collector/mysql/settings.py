@@ -20,14 +20,14 @@ quote = _NAMING.quote
 
 _HIGHEST_SERVER_ID = 2**32 - 1
 _FIXED = {
-    "bigint.unsigned.handling.mode": ("long",),
+    "bigint.unsigned.handling.mode": ("long", "precise"),
     "connector.class": (
         "io.debezium.connector.mysql.MySqlConnector",
         "io.debezium.connector.mariadb.MariaDbConnector",
     ),
     "database.connectionTimeZone": ("UTC",),
     "database.serverTimezone": ("UTC",),
-    "enable.time.adjuster": ("true",),
+    "enable.time.adjuster": ("false",),
     "event.converting.failure.handling.mode": ("fail",),
     "event.deserialization.failure.handling.mode": ("fail",),
     "include.query": ("false",),
@@ -46,7 +46,6 @@ _IGNORED = """
 class Settings:
     pipeline: str
     source: str
-    flavor: str  # mysql or mariadb, as configured; the server may be the other
     server_id: int
     snapshot_mode: SnapshotMode
     decimal_mode: DecimalMode
@@ -66,7 +65,6 @@ class Settings:
         settings = cls(
             pipeline=pipeline_name,
             source=source_name,
-            flavor=connection.type,
             server_id=advanced.number("database.server.id", _HIGHEST_SERVER_ID)
             or _own_server_id(pipeline_name, source_name),
             snapshot_mode=advanced.choice(
