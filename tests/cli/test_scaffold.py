@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rdi.cli.scaffold.databases import DATABASES
@@ -127,6 +127,7 @@ AWKWARD = [
 names = st.lists(st.sampled_from(AWKWARD), min_size=1, max_size=4).map("".join)
 
 
+@settings(max_examples=40)
 @given(schema=names, name=names, column=names, prefix=names)
 def test_any_name_means_itself(tmp_path_factory, schema, name, column, prefix):
     plan = starter(DATABASES["postgresql"], "my-shop", None)

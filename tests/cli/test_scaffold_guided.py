@@ -121,6 +121,8 @@ def test_mistakes_are_corrected_and_passwords_go_only_to_the_service(
     }
     service.process.wait_until(lambda: contents.dump(target.client) == expected, "the rows")
 
+    assert "person:1" in service.cli("try", "people", "--dir", folder, "--pipeline", "shop").stdout
+
     again = scaffold("--dir", folder, "--force", service=service)
     again.begin(target, "shop")
     again.add_postgres("crm-eu", postgres)
@@ -217,6 +219,25 @@ def test_tables_of_one_name_get_keys_of_their_own(scaffold, folder, pipeline, po
         f"maria:{mariadb.database}:item:1": {"id": "1", "n": "20"},
         "a.`b:id:3": {"id": "3"},
     }
+
+
+def test_a_server_is_mended_and_tested_again(scaffold, folder, pipeline, start_mariadb):
+    mariadb = start_mariadb(binlog_format="STATEMENT")
+    mariadb.execute("CREATE TABLE visits (door int NOT NULL, n int); INSERT INTO visits VALUES (2, 40)")
+    terminal = scaffold()
+    terminal.begin(pipeline.target)
+    terminal.add_mariadb("maria", mariadb)
+    assert "binlog_format" in terminal.wait_for("What now?").partition("fix: ")[2]
+    mariadb.execute("SET GLOBAL binlog_format = 'ROW'")
+    terminal.type("retry")
+    terminal.answer("Tables to capture", "1")
+    terminal.answer("Key columns", "door")
+    terminal.answer("Capture every column?")
+    go_to_review(terminal)
+    terminal.answer("What now? [write]")
+    assert terminal.finish() == 0
+    stored = run_folder(pipeline, folder, MARIA_DB_PASSWORD=mariadb.password)
+    assert stored == {"visits:door:2": {"door": "2", "n": "40"}}
 
 
 def test_a_source_that_cannot_be_browsed_has_its_tables_typed(scaffold, home, target, closed_port):
