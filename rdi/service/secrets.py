@@ -21,7 +21,7 @@ ONLY_SOURCE = "source"  # holds SOURCE_DB_* until the pipeline has a source to g
 LARGEST_VALUE = 2**20
 
 _KEY = re.compile(r"[A-Z][A-Z0-9_]{0,127}")
-_TLS_SETTINGS = {
+TLS_SETTINGS = {
     "CACERT": "database.sslrootcert",
     "CERT": "database.sslcert",
     "KEY": "database.sslkey",
@@ -150,17 +150,17 @@ class SecretStore:
 
 
 def with_tls_secrets(document: dict[str, Any], variables: Mapping[str, str]) -> dict[str, Any]:
-    """A copy in which PostgreSQL sources use their TLS secrets, as they do in RDI without being told."""
+    """A copy in which sources use their TLS secrets, as they do in RDI without being told."""
     if not isinstance(sources := document.get("sources"), dict):
         return document
     return document | {"sources": {name: _with_tls(name, each, variables) for name, each in sources.items()}}
 
 
 def _with_tls(name: str, source: Any, variables: Mapping[str, str]) -> Any:
-    references = {setting: reference(str(name), key) for key, setting in _TLS_SETTINGS.items()}
+    references = {setting: reference(str(name), key) for key, setting in TLS_SETTINGS.items()}
     implied = {setting: f"${{{each}}}" for setting, each in references.items() if variables.get(each)}
     match source:  # what has another shape is left for validation to explain
-        case {"connection": {"type": "postgresql"}} if implied:
+        case {"connection": dict()} if implied:
             advanced = source.get("advanced") or {}
             if isinstance(advanced, dict) and isinstance(given := advanced.get("source") or {}, dict):
                 return {**source, "advanced": advanced | {"source": implied | given}}

@@ -101,13 +101,14 @@ def test_two_secrets_cannot_share_a_reference(store):
         store.set("orders", "shop", "DB_KEY", b"", "simple")
 
 
-def test_tls_secrets_fill_in_only_what_a_postgresql_source_lacks():
+def test_tls_secrets_fill_in_only_what_a_source_lacks():
     postgres = {"connection": {"type": "postgresql"}, "advanced": {"source": {"database.sslkey": "mine"}}}
     others = {"b": postgres, "c": {"connection": {"type": "mysql"}}, "d": None}
     document = {"sources": {"a": postgres} | others}
     original = copy.deepcopy(document)
     variables = dict.fromkeys(["A_DB_CACERT", "A_DB_KEY", "C_DB_CACERT", "D_DB_CACERT"], "path")
     filled = {"source": {"database.sslrootcert": "${A_DB_CACERT}", "database.sslkey": "mine"}}
-    expected = {"a": postgres | {"advanced": filled}} | others
+    mysql = others["c"] | {"advanced": {"source": {"database.sslrootcert": "${C_DB_CACERT}"}}}
+    expected = {"a": postgres | {"advanced": filled}} | others | {"c": mysql}
     assert with_tls_secrets(document, variables) == {"sources": expected}
     assert document == original

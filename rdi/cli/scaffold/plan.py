@@ -11,18 +11,12 @@ from rdi.pipeline.load import Draft, validate
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.names import DEFAULT_PIPELINE
 from rdi.pipeline.selectors import REGEX
-from rdi.service.secrets import TARGET, reference
+from rdi.service.secrets import TARGET, TLS_SETTINGS, reference
 from rdi.transform.expressions import check_expression
 
 Json = dict[str, Any]
 
 _LOGIN_SETTINGS = {"USERNAME": "user", "PASSWORD": "password"}
-TLS_SETTINGS = {
-    "CACERT": "database.sslrootcert",
-    "CERT": "database.sslcert",
-    "KEY": "database.sslkey",
-    "KEY_PASSWORD": "database.sslpassword",
-}
 
 
 @dataclass

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rdi.cli.output import say
 from rdi.cli.scaffold.databases import DATABASES, connection_string_of, database_of
-from rdi.cli.scaffold.plan import TLS_SETTINGS, Json, Plan, Server, Source
+from rdi.cli.scaffold.plan import Json, Plan, Server, Source
 from rdi.cli.scaffold.questions import (
     agrees,
     ask,
@@ -29,6 +29,7 @@ from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.names import check_source_name
 from rdi.report import Trouble
 from rdi.service import validation
+from rdi.service.secrets import TLS_SETTINGS
 from rdi.store.keys import Keys
 from rdi.store.stages import Deployment
 
