@@ -49,12 +49,12 @@ class SetField(Block):
     def __init__(self, step: str, field: str, reads: Iterable[Path]) -> None:
         super().__init__(step)
         self.path = jobs.split_path(field)
-        self._reads = set(reads)
+        self.reads = set(reads)
 
     def inputs(self, wanted: set[Path]) -> set[Path]:
         if not any(overlaps(path, self.path) for path in wanted):
             return wanted
-        return {path for path in wanted if not is_within(path, self.path)} | self._reads
+        return {path for path in wanted if not is_within(path, self.path)} | self.reads
 
     def sets(self, path: Path) -> bool:
         return overlaps(self.path, path)
@@ -86,26 +86,26 @@ class AddField(SetField):
 class RemoveField(Block):
     def __init__(self, step: str, field: str) -> None:
         super().__init__(step)
-        self._path = jobs.split_path(field)
+        self.path = jobs.split_path(field)
 
     async def run(self, records: list[Record]) -> list[Record]:
-        if len(self._path) == 1:
-            name = self._path[0]
+        if len(self.path) == 1:
+            name = self.path[0]
             for record in records:
                 record.data.pop(name, None)
         else:
             for record in records:
-                pop_path(record.data, self._path)
+                pop_path(record.data, self.path)
         return records
 
 
 class RenameField(SetField):
     def __init__(self, step: str, spec: jobs.Rename) -> None:
-        self._source = jobs.split_path(spec.from_field)
-        super().__init__(step, spec.to_field, [self._source])
+        self.source = jobs.split_path(spec.from_field)
+        super().__init__(step, spec.to_field, [self.source])
 
     async def run(self, records: list[Record]) -> list[Record]:
-        values = [pop_path(record.data, self._source) for record in records]
+        values = [pop_path(record.data, self.source) for record in records]
         if not any(value is ABSENT for value in values):
             return self.store(records, values)
         present = [record for record, value in zip(records, values, strict=True) if value is not ABSENT]
@@ -145,8 +145,8 @@ class Map(Block):
     def __init__(self, step: str, spec: jobs.Map, full_rows: bool) -> None:
         super().__init__(step)
         self._full_rows = full_rows
-        self._tree = compile_map(spec.expression, spec.language)
-        self._leaves = {path: Evaluator(leaf, spec.cache) for path, leaf in _leaves(self._tree, ())}
+        self.tree = compile_map(spec.expression, spec.language)
+        self._leaves = {path: Evaluator(leaf, spec.cache) for path, leaf in leaves(self.tree, ())}
 
     def inputs(self, wanted: set[Path]) -> set[Path]:
         kept = set()
@@ -157,16 +157,16 @@ class Map(Block):
         return kept.union(*(leaf.reads for leaf in used))
 
     def sets(self, path: Path) -> bool:
-        if not isinstance(self._tree, dict):
+        if not isinstance(self.tree, dict):
             return True
         name = path[0]
         leaf = self._leaves.get((name,))
         is_copy = leaf is not None and leaf.expression.is_field and leaf.reads == {(name,)}
-        return not is_copy and (name in self._tree if "after" in self._tree else name == "after")
+        return not is_copy and (name in self.tree if "after" in self.tree else name == "after")
 
     async def run(self, records: list[Record]) -> list[Record]:
-        results = self._build(self._tree, (), records)
-        if not isinstance(self._tree, dict):
+        results = self._build(self.tree, (), records)
+        if not isinstance(self.tree, dict):
             results = [_as_row(result) for result in results]
         records, rows = self.passing(records, results)
         for record, row in zip(records, rows, strict=True):
@@ -192,10 +192,10 @@ class Map(Block):
         return rows if node else [{} for _ in records]
 
 
-def _leaves(node: MapTree | Any, place: Path) -> Iterator[tuple[Path, Any]]:
+def leaves(node: MapTree | Any, place: Path) -> Iterator[tuple[Path, Any]]:
     if isinstance(node, dict):
         for name, inner in node.items():
-            yield from _leaves(inner, (*place, name))
+            yield from leaves(inner, (*place, name))
     else:
         yield place, node
 

@@ -7,6 +7,17 @@ from rdi.pipeline import jobs
 from rdi.pipeline.model import Pipeline
 from rdi.transform import blocks, data_types
 from rdi.transform.data_types import DataType, Merge
+from rdi.transform.documents.data_types import (
+    Claim,
+    DocumentChild,
+    DocumentHash,
+    DocumentMerge,
+    DocumentReplace,
+)
+from rdi.transform.documents.footprint import footprint
+from rdi.transform.documents.plan import DocumentPlan, looks_up
+from rdi.transform.documents.sharing import is_shared
+from rdi.transform.expressions import Path
 from rdi.transform.lookup import Ask, Lookup
 from rdi.transform.output import Output
 from rdi.transform.places import Places
@@ -23,26 +34,38 @@ class Compiler:
         self._blocks = {id(job): list(_compile_blocks(job, ask)) for job in pipeline.jobs}
 
     def plan(self, table: Table) -> Plan:
+        return Plan(table, *self._parts(table, of_documents=False))
+
+    def document_plan(self, table: Table) -> DocumentPlan:
+        source = self._pipeline.config.sources.get(table.source)
+        return DocumentPlan(table, *self._parts(table, of_documents=True), bool(source and looks_up(source)))
+
+    def _parts(self, table: Table, of_documents: bool) -> tuple[str, bool, list[blocks.Block], list[Output]]:
         names = server_names(table, self._pipeline.config.sources)
         job = self._pipeline.job_for(names, table.db, table.schema, table.name)
         full_rows = job is not None and job.source.row_format == "full"
-        outputs = [
-            Output(
-                f"output[{index}] redis.write", spec, self._data_type(spec, table),
-                Places(spec, table.name, full_rows), str(table),
-            )
-            for index, spec in enumerate(job.output if job else [jobs.Write()])
-        ]  # fmt: skip
-        return Plan(table, job.label if job else "", full_rows, self._blocks[id(job)] if job else [], outputs)
+        steps = self._blocks[id(job)] if job else []
+        outputs = []
+        for index, spec in enumerate(job.output if job else [jobs.Write()]):
+            nests = [] if spec.nest else list(self._nests_in(table, spec))
+            claim = None
+            if of_documents:
+                shared = is_shared(self._pipeline, job, spec, table.name, nests)
+                claim = Claim(footprint(steps, spec, full_rows), shared)
+            data_type = self._data_type(spec, [nest.segments for nest in nests], claim)
+            places = Places(spec, table.name, full_rows)
+            outputs.append(Output(f"output[{index}] redis.write", spec, data_type, places, str(table)))
+        return job.label if job else "", full_rows, steps, outputs
 
-    def _data_type(self, spec: jobs.Write, table: Table) -> DataType:
+    def _data_type(self, spec: jobs.Write, children: list[Path], claim: Claim | None) -> DataType:
+        """Only documents have a claim."""
         merge = self._merges.get(spec.connection, data_types.native_merge)
         if spec.nest:
-            return data_types.JsonChild(merge, spec.nest.segments)
-        children = [nest.segments for nest in self._nests_in(table, spec)]
+            path = spec.nest.segments
+            return DocumentChild(merge, claim, path) if claim else data_types.JsonChild(merge, path)
         match spec.data_type or ("json" if children else self._settings.target_data_type):
             case "hash":
-                return data_types.Hash()
+                return DocumentHash(claim) if claim else data_types.Hash()
             case "stream":
                 return data_types.Stream()
             case "set":
@@ -53,8 +76,8 @@ class Compiler:
                 return data_types.String(spec.args.value or "")
         strategy = spec.on_update or ("merge" if children else self._settings.json_update_strategy)
         if strategy == "merge" or () in children:
-            return data_types.JsonMerge(merge)
-        return data_types.JsonReplace(children)
+            return DocumentMerge(merge, claim, children) if claim else data_types.JsonMerge(merge)
+        return DocumentReplace(children) if claim else data_types.JsonReplace(children)
 
     def _nests_in(self, table: Table, spec: jobs.Write) -> Iterator[jobs.Nest]:
         for job in self._pipeline.jobs:

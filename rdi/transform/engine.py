@@ -52,7 +52,10 @@ class Engine:
 
     def plan(self, origin: Origin, stream: str) -> Plan:
         if (origin, stream) not in self._plans:
-            self._plans[origin, stream] = self._compiler.plan(identify(origin, stream, self._sources))
+            compile_plan = (
+                self._compiler.document_plan if type(origin) is events.Collection else self._compiler.plan
+            )
+            self._plans[origin, stream] = compile_plan(identify(origin, stream, self._sources))
         return self._plans[origin, stream]
 
 

@@ -1,9 +1,10 @@
 """Decodes a stream entry, as Debezium writes it, into a record."""
 
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
+from rdi.transform.documents import changes
 from rdi.transform.gaps import is_key_only, mark_placeholders
 from rdi.transform.logical_types import converter_for, row_converter_for
 from rdi.transform.values import UNAVAILABLE, RecordError, Row
@@ -42,6 +43,18 @@ class Record(msgspec.Struct, gc=False):
     failure: tuple[str, str] | None = None  # step and reason
 
 
+class Collection(Origin, frozen=True, gc=False):
+    """The origin of MongoDB's events."""
+
+
+class DocumentRecord(Record, kw_only=True, gc=False):
+    change: changes.Change
+
+
+def change_of(record: Record) -> changes.Change:
+    return cast(DocumentRecord, record).change
+
+
 class Envelope(msgspec.Struct, gc=False):
     op: str | None = None
     before: Row | None = None
@@ -69,7 +82,13 @@ def decode(entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
         raise RecordError(f"the event has {len(raw_value)} bytes; the limit is {MAX_EVENT_BYTES}")
     if is_null(raw_value):
         return None
-    outer = _decode_envelope(raw_value)
+    # MongoDB's events are told apart where a row's would fail, so rows pay nothing for them.
+    try:
+        outer = _decode_envelope(raw_value)
+    except msgspec.ValidationError:
+        if document := changes.event_of(raw_value):
+            return _document_record(entry, raw_key, document)
+        raise
     event = outer.payload or outer
     op, before, after = event.op, event.before, event.after
     if op not in ("r", "c", "u", "d", "t"):
@@ -80,8 +99,11 @@ def decode(entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
     if key and "payload" in key:
         key = _unwrapped_key(raw_key, key)
     record = Record(entry, op, event.source, key, before, None if op == "d" else after)
-    if after is None and op in ("r", "c", "u"):
-        raise RecordError(f"an event with op {op!r} has no after")
+    if after is None and (before is None or op != "d"):
+        if event.source.connector == changes.CONNECTOR and (document := changes.event_of(raw_value)):
+            return _document_record(entry, raw_key, document)
+        if op in ("r", "c", "u"):
+            raise RecordError(f"an event with op {op!r} has no after")
     record.removed = event.removed_fields
     if op != "r":
         # PostgreSQL sends old values whole or not at all.
@@ -104,10 +126,29 @@ def decode(entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
 def envelope_of(raw_value: bytes) -> Envelope:
     """As much as can be read of an event that may be malformed."""
     try:
+        if document := changes.event_of(raw_value):
+            return Envelope(document.op, source=_collection(document.source))
         outer = _decode_envelope(raw_value)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         return Envelope()
     return outer.payload or outer
+
+
+def _document_record(entry: int, raw_key: bytes, event: changes.Event) -> Record:
+    if event.op == "t":
+        return Record(entry, "t", _collection(event.source), None, None, None)
+    key, before, after, change = changes.read(event, None if is_null(raw_key) else raw_key)
+    record = DocumentRecord(
+        entry, event.op or "", _collection(event.source), key, before, after, change=change
+    )
+    if after is None and before is None:
+        record.before = dict(key)
+        record.has_gaps = record.key_only = True
+    return record
+
+
+def _collection(source: changes.Source) -> Collection:
+    return Collection(source.connector, source.name, source.db, table=source.collection)
 
 
 def _unwrapped_key(raw: bytes, key: Row) -> Row | None:

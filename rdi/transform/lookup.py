@@ -50,7 +50,7 @@ class Lookup(SetField):
     def _command(self, record: Record, values: list[Any]) -> Any:
         words = list(self._name)
         for value in values:
-            if value is UNAVAILABLE and record.op != "d" and not stored_result_holds(record, self._reads):
+            if value is UNAVAILABLE and record.op != "d" and not stored_result_holds(record, self.reads):
                 return Failure(f"the lookup {UNAVAILABLE_REASON}")
             if isinstance(value, Failure) or value is UNAVAILABLE:
                 return value
@@ -89,3 +89,8 @@ def _decoded(reply: Any) -> Any:
     if isinstance(reply, list):
         return [_decoded(item) for item in reply]
     return reply.decode() if isinstance(reply, bytes) else reply
+
+
+async def no_lookup(connection: str, commands: list[Command]) -> list[Any]:
+    """The `Ask` of plans that are only inspected."""
+    raise AssertionError("this plan was not meant to run")

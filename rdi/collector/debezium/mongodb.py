@@ -1,26 +1,122 @@
 """The properties of Debezium's MongoDB connector."""
 
-from rdi.collector.debezium.connector import Properties, literal
+import re
+from collections.abc import Iterator
+from urllib.parse import parse_qsl
+
+from rdi.collector.debezium.connector import Properties, advanced, literal
 from rdi.collector.debezium.tls import Tls
-from rdi.pipeline.sources import MongoConnection, Source
+from rdi.errors import ConfigurationError
+from rdi.pipeline.sources import MongoConnection, Source, Table
+
+# A collection without pre-images just sends none.
+CAPTURE_MODE = "change_streams_update_full_with_pre_image"
+_CAPTURE_MODES = (
+    CAPTURE_MODE,
+    "change_streams_update_full",
+    "change_streams_with_pre_image",
+    "change_streams",
+)
+_NOT_FOR_DOCUMENTS = {
+    "columns": "list the unwanted fields under `exclude_columns`, or the wanted ones in a job's `mapping`",
+    "keys": "documents are keyed by _id; give a job's output a `key` instead",
+    "snapshot_sql": "use `snapshot.collection.filter.overrides` under advanced.source",
+}
+# Debezium splits an excluded field's full name at dots, and reads the first two parts as patterns.
+_is_plain = re.compile(r"[\w -]+").fullmatch
 
 
 def properties(source: Source, stores: Tls) -> Properties:
-    connection = source.connection
-    assert isinstance(connection, MongoConnection)
-    databases = source.databases or list(filter(None, [connection.database]))
-    prefix = f"{databases[0]}." if len(databases) == 1 else ""
+    connection = connection_of(source)
+    _refuse_mistakes(source)
+    listed = collections(source)
+    names = sorted({database for database, _ in listed} or databases(source))
+    # A stream of one database needs no right to read the others.
+    is_narrow = len(names) == 1 and "capture.scope" not in source.advanced.source
     own = {
         "connector.class": "io.debezium.connector.mongodb.MongoDbConnector",
         "mongodb.connection.string": connection.connection_string.get_secret_value(),
         "mongodb.user": connection.user,
         "mongodb.password": connection.password.get_secret_value() if connection.password else None,
+        "mongodb.authsource": url_options(connection).get("authsource") if connection.user else None,
         "mongodb.ssl.enabled": "true" if stores.files else None,
-        "database.include.list": ",".join(map(literal, databases)),
-        "collection.include.list": ",".join(
-            literal(prefix + name.removeprefix(prefix)) for name in source.tables
-        ),
+        "database.include.list": ",".join(map(literal, names)),
+        "collection.include.list": ",".join(literal(*each) for each in listed),
+        "field.exclude.list": ",".join(_excluded(listed)),
+        "capture.mode": CAPTURE_MODE,
+        "capture.scope": "database" if is_narrow else None,
+        "capture.target": names[0] if is_narrow else None,
+        "cursor.oversize.handling.mode": "split",  # a document and its pre-image may pass 16 MB together
+        # A document is text, so a schema would only repeat itself in each event.
+        "key.converter.schemas.enable": "false",
+        "value.converter.schemas.enable": "false",
         **stores.truststore("mongodb.ssl.truststore", "mongodb.ssl.truststore.password"),
         **stores.keystore("mongodb.ssl.keystore", "mongodb.ssl.keystore.password"),
     }
     return {name: value for name, value in own.items() if value}
+
+
+def connection_of(source: Source) -> MongoConnection:
+    assert isinstance(source.connection, MongoConnection)
+    return source.connection
+
+
+def url_options(connection: MongoConnection) -> dict[str, str]:
+    query = connection.connection_string.get_secret_value().partition("?")[2]
+    return {name.lower(): value for name, value in parse_qsl(query)}
+
+
+def databases(source: Source) -> list[str]:
+    named = (connection_of(source).database or "").split(",")
+    return source.databases or [name.strip() for name in named if name.strip()]
+
+
+def collections(source: Source) -> dict[tuple[str, str], Table]:
+    """Those under `tables`, by database and name. A collection's name may hold dots; a database's cannot."""
+    known, found = databases(source), {}
+    for entry, table in source.tables.items():
+        database, _, name = entry.partition(".")
+        if name and (database in known or not known):
+            found[database, name] = table
+        elif len(known) == 1:
+            found[known[0], entry] = table
+        else:
+            raise ConfigurationError(
+                f"tables.{entry}: names none of the source's databases", "write it as database.collection"
+            )
+    return found
+
+
+def _excluded(listed: dict[tuple[str, str], Table]) -> Iterator[str]:
+    for (database, name), table in listed.items():
+        for field in table.exclude_columns or ():
+            parts = field.split(".")
+            if parts[0] in ("_id", "*"):
+                raise ConfigurationError(f"tables.{name}: _id cannot be excluded", "remove it in a job")
+            if not (_is_plain(database) and _is_plain(name) and all(parts)) or "," in field:
+                raise ConfigurationError(
+                    f"tables.{name}: Debezium cannot exclude {database}.{name}.{field} by that name",
+                    "remove it in a job",
+                )
+            yield f"{database}.{name}.{field}"
+
+
+def _refuse_mistakes(source: Source) -> None:
+    url = connection_of(source).connection_string.get_secret_value()
+    if not url.startswith(("mongodb://", "mongodb+srv://")):
+        raise ConfigurationError("connection.connection_string: must start with mongodb:// or mongodb+srv://")
+    if source.schemas:
+        raise ConfigurationError("schemas: MongoDB has none", "list its databases under `databases`")
+    for entry, table in source.tables.items():
+        for setting, remedy in _NOT_FOR_DOCUMENTS.items():
+            if getattr(table, setting):
+                raise ConfigurationError(f"tables.{entry}: `{setting}` is not for MongoDB", remedy)
+    given = advanced(source)
+    allowed = {
+        "capture.mode": _CAPTURE_MODES,
+        "cursor.oversize.handling.mode": ("split", "fail"),  # `skip` would lose changes without a word
+        "filters.match.mode": ("regex",) if source.tables or databases(source) else ("regex", "literal"),
+    }
+    for name, values in allowed.items():
+        if given.get(name, values[0]).lower() not in values:
+            raise ConfigurationError(f"advanced.source: `{name}` must be {' or '.join(values)}")

@@ -1,0 +1,115 @@
+"""Decodes an event of Debezium's MongoDB connector."""
+
+import msgspec
+
+from rdi.transform.documents import edits, extended_json
+from rdi.transform.documents.edits import Edit
+from rdi.transform.values import RecordError, Row
+
+CONNECTOR = "mongodb"
+ID = "_id"
+
+
+class Source(msgspec.Struct, gc=False):
+    connector: str | None = None
+    name: str | None = None
+    db: str | None = None
+    collection: str | None = None
+
+
+class _Truncation(msgspec.Struct, gc=False):
+    field: str
+    size: int
+
+
+class _Description(msgspec.Struct, rename="camel", gc=False):
+    updated_fields: str | None = None
+    removed_fields: list[str] | None = None
+    truncated_arrays: list[_Truncation] | None = None
+
+
+class Event(msgspec.Struct, rename="camel", gc=False):
+    op: str | None = None
+    before: str | None = None
+    after: str | None = None
+    update_description: _Description | None = None
+    source: Source = msgspec.field(default_factory=Source)
+    payload: "Event | None" = None
+
+
+class _Key(msgspec.Struct, gc=False):
+    id: str | None = None
+    payload: "_Key | None" = None
+
+
+class Change(msgspec.Struct, gc=False):
+    """What an event tells of a document's top-level fields. None stands for not told."""
+
+    held: frozenset[str]  # before or after the change
+    tells_losses: bool  # whether `held` has each field that the document lost
+    changed: frozenset[str] | None
+    is_partial: bool = False  # `after` has only the id, and `Edits` for the changed fields
+    is_overtaken: bool = False  # a partial update of a document that has since been deleted
+
+
+_decode_event = msgspec.json.Decoder(Event).decode
+_decode_key = msgspec.json.Decoder(_Key).decode
+
+
+def event_of(raw_value: bytes) -> Event | None:
+    """None for an event of another connector, or one that is malformed."""
+    try:
+        outer = _decode_event(raw_value)
+    except msgspec.DecodeError:
+        return None
+    event = outer.payload or outer
+    return event if event.source.connector == CONNECTOR else None
+
+
+def read(event: Event, raw_key: bytes | None) -> tuple[Row, Row | None, Row | None, Change]:
+    """The key, the old and the new document, and the change between them."""
+    if event.op not in ("r", "c", "u", "d"):
+        raise RecordError(f"unknown op {str(event.op)[:20]!r}")
+    before, after = _document(event.before), _document(event.after)
+    key = _key(raw_key)
+    told = _edits(event.update_description) if event.update_description else None
+    is_partial = False
+    if event.op == "d":
+        after = None
+    elif after is None:
+        if event.op != "u" or told is None:
+            raise RecordError(f"an event with op {event.op!r} has no after")
+        old = _document(event.before)
+        is_partial = old is None
+        after = key | edits.by_field(told) if old is None else edits.apply(old, told)
+    changed = None if told is None else frozenset(edit.path[0] for edit in told)
+    held = frozenset(after or ()).union(before or (), changed or ())
+    tells_losses = event.op == "c" or before is not None or told is not None
+    return key, before, after, Change(held, tells_losses, changed, is_partial)
+
+
+def _key(raw_key: bytes | None) -> Row:
+    outer = _decode_key(raw_key) if raw_key else _Key()
+    text = (outer.payload or outer).id
+    if text is None:
+        raise RecordError("the event's key has no id")
+    return {ID: extended_json.parse(text)}
+
+
+def _document(text: str | None) -> Row | None:
+    if text is None:
+        return None
+    document = extended_json.parse(text)
+    if not isinstance(document, dict):
+        raise RecordError("the event's document is not an object")
+    return document
+
+
+def _edits(description: _Description) -> list[Edit]:
+    """An array is shortened first, as new items may follow its new end."""
+    updated = _document(description.updated_fields) or {}
+    return [
+        *(Edit("truncate", each.field.split("."), each.size) for each in description.truncated_arrays or ()),
+        *(Edit("remove", path.split("."), None) for path in description.removed_fields or ()),
+        *(Edit("set", path.split("."), value) for path, value in updated.items()),
+    ]
