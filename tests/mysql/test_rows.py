@@ -130,11 +130,12 @@ def test_unusual_server_settings(start_mariadb):
         both_ways(server, "at datetime(3)", ["now()"])
 
 
-def test_a_key_whose_type_is_no_longer_known_is_refused(mariadb):
+@pytest.mark.parametrize("change", ["RENAME COLUMN id TO other", "MODIFY id char(36)"])
+def test_a_column_whose_type_is_no_longer_known_is_refused(mariadb, change):
     mariadb.execute("CREATE TABLE t (id uuid PRIMARY KEY)")
     feed = Feed(mariadb)
-    mariadb.execute("INSERT INTO t VALUES (uuid()); ALTER TABLE t RENAME COLUMN id TO other")
-    with pytest.raises(IncompleteRow, match="no longer has 'id'"):
+    mariadb.execute(f"INSERT INTO t VALUES (uuid()); ALTER TABLE t {change}")
+    with pytest.raises(IncompleteRow, match=r"'id' of \w+\.t has changed"):
         feed.changes()
 
 

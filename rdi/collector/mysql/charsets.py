@@ -14,6 +14,7 @@ Decode = Callable[[bytes], Any]
 
 _ASCII = bytes(range(128))
 _UNKNOWN = "?"  # what the server gives for a character that Unicode lacks
+_GB18030_OF_2005 = str.maketrans("\u1e3f\ue7c7", "\ue7c7\u1e3f")  # Python has the edition of 2000
 _CHARACTER_SET = """
     SELECT character_set_name, maxlen
     FROM information_schema.{view} JOIN information_schema.character_sets USING (character_set_name)
@@ -43,7 +44,7 @@ _UNICODE = {
     **dict.fromkeys(("ucs2", "utf16"), _unicode("utf-16-be")),
     "utf16le": _unicode("utf-16-le"),
     "utf32": _unicode("utf-32-be"),
-    "gb18030": _unicode("gb18030"),
+    "gb18030": lambda data: data.decode("gb18030", "replace").translate(_GB18030_OF_2005),
 }
 _learned: dict[tuple[str, str], Decode] = {}  # by the server's version and the set's name
 

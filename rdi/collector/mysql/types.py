@@ -21,11 +21,10 @@ from rdi.transform.values import Row
 Convert = Callable[[bytes], Any]  # to what msgspec writes as the value; it writes bytes in base64
 
 _INTEGERS = {kinds.TINY: (1, "b"), kinds.SHORT: (2, "h"), kinds.LONG: (4, "i"), kinds.LONGLONG: (8, "q")}
-# What the table map calls only BINARY(n) or GEOMETRY, by the catalog's name for it.
-_DECLARED = {
-    ("uuid", kinds.CHAR, 16): kinds.UUID,
-    ("inet6", kinds.CHAR, 16): kinds.INET6,
-    ("inet4", kinds.CHAR, 4): kinds.INET4,
+# By size, and then by the catalog's name for the type.
+_LOGGED_AS_BINARY = {
+    4: {"binary(4)": kinds.CHAR, "inet4": kinds.INET4},
+    16: {"binary(16)": kinds.CHAR, "inet6": kinds.INET6, "uuid": kinds.UUID},
 }
 _ADDRESSES = {kinds.UUID: strings.uuid, kinds.INET4: strings.inet4, kinds.INET6: strings.inet6}
 _COLUMN_TYPES = """
@@ -60,17 +59,16 @@ class Types:
         return [self._as_declared(column) for column in columns] if self.is_mariadb else columns
 
     def _as_declared(self, column: Column) -> Column:
-        if (column.type, column.collation) != (kinds.CHAR, kinds.BINARY_COLLATION) or column.size not in (
-            4,
-            16,
-        ):
+        name, table = column.name, self._table
+        is_binary = column.type == kinds.CHAR and column.collation == kinds.BINARY_COLLATION
+        candidates = _LOGGED_AS_BINARY.get(column.size) if is_binary else None
+        if not candidates or not (name in table.key or table.captures(name)):
             return column
-        if column.name in self._table.key and column.name not in self._declared:
+        if (declared := self._declared.get(name, "")) not in candidates:
             raise IncompleteRow(
-                f"{self._table} no longer has {column.name!r}, and the log does not tell that key's type"
+                f"column {name!r} of {table} has changed, and the log does not tell what it was"
             )
-        declared = self._declared.get(column.name, ""), column.type, column.size
-        return column._replace(type=_DECLARED.get(declared, column.type))
+        return column._replace(type=candidates[declared])
 
     def codec(self, column: Column) -> Codec:
         codec = self._numeric(column) or self._temporal(column) or self._string(column)

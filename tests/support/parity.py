@@ -1,0 +1,57 @@
+"""Compares a running collector's events with those that Debezium wrote for the same SQL."""
+
+from collections import defaultdict
+
+from tests.postgres.encoding import summary
+from tests.support.events import CAPTURES, NULL, read_capture, stream_name
+
+_KEYLESS_JOB = """
+source: {table: no_key}
+output:
+  - uses: redis.write
+    with: {key: {expression: "concat(['no_key:', to_string(a)])", language: jmespath}}
+"""
+
+
+def _summary(fields):
+    return summary((fields["key"].encode(), fields["value"].encode()))
+
+
+def captured_events(capture):
+    """By table, without the tombstones."""
+    tables = defaultdict(list)
+    for stream, fields in read_capture(capture):
+        if fields["value"] != NULL:
+            tables[stream.rpartition(".")[2]].append(_summary(fields))
+    return tables
+
+
+def assert_same_events(expected, pipeline, server, source, script, schema):
+    """Runs the script's first part before the collector starts, and the rest after its snapshot."""
+    setup, changes = (CAPTURES / script).read_text(encoding="utf-8").split("\n-- STREAMING\n")
+    streams = {table: stream_name(table, schema, "db") for table in expected}
+    client = pipeline.rdi_db.client
+
+    def execute(statements):
+        with server.connect() as connection, connection.cursor() as cursor:
+            for statement in filter(str.strip, statements):
+                cursor.execute(statement)
+
+    def has_all(ops):
+        return all(
+            client.xlen(streams[table]) >= sum(op in ops for op, *_ in events)
+            for table, events in expected.items()
+        )
+
+    execute(setup.split(";\n"))
+    pipeline.configure(_KEYLESS_JOB, sources={"db": source})
+    pipeline.target.stop()  # so that the events stay in the streams
+    run = pipeline.start()
+    run.wait_until(lambda: has_all("r"), "the snapshot", 60)
+    execute(changes.split(";\n"))
+    run.wait_until(lambda: has_all("rcudt"), "the changes", 60)
+
+    for table, events in expected.items():
+        found = [_summary(fields) for _, fields in client.xrange(streams[table])]
+        # By repr, since the order of fields counts and 1 == 1.0 == True.
+        assert [*map(repr, found)] == [*map(repr, events)], table
