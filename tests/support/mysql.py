@@ -1,5 +1,6 @@
 """A throw-away MariaDB or MySQL on a free loopback port, with its binary log on."""
 
+import fcntl
 import getpass
 import itertools
 import os
@@ -36,6 +37,10 @@ _OF_FLAVOR = {
     "mysql": {"mysqlx": "OFF", "gtid_mode": "ON", "enforce_gtid_consistency": "ON"},
 }
 _MYSQLD = [ROOT / "scripts" / "conda-program", "mysql-server=8.4", "mysqld"]
+_MYSQL_DATA = (
+    Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "conda-program" / "mysql-8-data"
+)
+_MARIADB_INSTALL = ["--skip-test-db", "--force", "--debug-no-sync", "--innodb_log_file_size=16M"]
 _START_SECONDS = 240  # MySQL may run in an emulator
 
 
@@ -148,16 +153,30 @@ class MySql:
     def _places(self):
         return ["--no-defaults", f"--datadir={self.data_folder}", f"--user={getpass.getuser()}"]
 
-    def _initialise(self):
-        options = [*self._places(), "--innodb_use_native_aio=OFF"]
-        if case := self.settings.get("lower_case_table_names"):
-            options.append(f"--lower_case_table_names={case}")
-        if self.flavor == "mysql":
-            argv = [*_MYSQLD, *options, "--initialize-insecure"]
-        else:
-            argv = ["mariadb-install-db", *options, "--skip-test-db", "--force", "--debug-no-sync"]
-            argv += ["--innodb_log_file_size=16M"]
+    def _install(self, *command):
+        argv = [*command, *self._places(), "--innodb_use_native_aio=OFF"]
+        argv += ["--initialize-insecure"] if self.flavor == "mysql" else _MARIADB_INSTALL
         Process(argv, self.folder / "install.log").require_success(_START_SECONDS)
+
+    def _copy_mysql_data(self):
+        """An emulated MySQL takes half a minute to make its data folder, so one is kept."""
+        _MYSQL_DATA.parent.mkdir(parents=True, exist_ok=True)
+        with _MYSQL_DATA.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not _MYSQL_DATA.exists():
+                self._install(*_MYSQLD)
+                (self.data_folder / "auto.cnf").unlink()  # each server makes a UUID of its own
+                unfinished = _MYSQL_DATA.with_suffix(".part")
+                shutil.rmtree(unfinished, ignore_errors=True)
+                shutil.move(self.data_folder, unfinished)
+                unfinished.rename(_MYSQL_DATA)
+        shutil.copytree(_MYSQL_DATA, self.data_folder)
+
+    def _initialise(self):
+        if self.flavor == "mysql":
+            self._copy_mysql_data()
+        else:
+            self._install("mariadb-install-db")
         accounts = self.folder / "accounts.sql"
         accounts.write_text(
             "SET sql_log_bin = 0;\n"
