@@ -73,7 +73,7 @@ class Settings:
     def of(cls, pipeline_name: str, source_name: str, source: Source) -> "Settings":
         if not isinstance(source.connection, SqlConnection) or source.connection.type != "postgresql":
             raise ConfigurationError(f"the source {source_name} is not a PostgreSQL database")
-        advanced = Advanced(source.advanced.source, _FIXED)
+        advanced = Advanced(source.advanced.source, _FIXED, ["gtid.*"])
         login = _login(source.connection, source.databases, advanced)
         # Names have no two dashes in a row, so two underscores tell where the pipeline's ends.
         default_name = f"openrdi_{pipeline_name}__{source_name}".replace("-", "_")
