@@ -4,10 +4,11 @@ import argparse
 import os
 import platform
 import subprocess
+from functools import partial
 
 from rich.console import Console
 
-from scripts.bench import collection, idle, latency, memory, migration, throughput
+from scripts.bench import collection, idle, latency, memory, migration, sources, throughput
 from scripts.bench.scenarios import BATCH_SIZE, SCENARIOS
 from tests.support.postgres import program
 
@@ -15,7 +16,8 @@ PROCESSORS = ["classic", "flink"]
 SUITES = {
     "throughput": throughput.run,
     "memory": memory.run,
-    "collector": collection.run,
+    "collector": partial(collection.run, sources.Postgres),
+    "mariadb": partial(collection.run, sources.MariaDb),
     "latency": latency.run,
     "idle": idle.run,
     "migration": migration.run,

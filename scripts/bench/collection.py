@@ -1,8 +1,6 @@
-"""Rows a second from PostgreSQL into the RDI database: our collector beside Debezium."""
+"""Rows a second from a source into the RDI database: our collector beside Debezium."""
 
 import hashlib
-import os
-import signal
 import statistics
 import tempfile
 from pathlib import Path
@@ -13,11 +11,9 @@ from rich.table import Table
 
 from scripts.bench import checks, collectors, orders, usage
 from tests.support.events import stream_name
-from tests.support.postgres import PostgresServer
 from tests.support.servers import RedisServer
 
 CONTENDERS = {"Debezium": collectors.debezium, "OpenRDI": collectors.openrdi}
-_STREAM = stream_name(orders.TABLE)
 
 
 class Result(NamedTuple):
@@ -26,24 +22,25 @@ class Result(NamedTuple):
     peak_megabytes: float
 
 
-def run(options, console):
-    console.print(f"Debezium: {' '.join(collectors.DEBEZIUM_PACKAGES)}", markup=False)
-    collectors.debezium_python()
+def run(kind, options, console):
+    console.print(f"Debezium: pydbzengine {kind.debezium_version}")
+    collectors.debezium_python(kind)
+    stream = stream_name(orders.TABLE, kind.schema, collectors.SOURCE)
     results, contents = {name: [] for name in CONTENDERS}, {}
     for _ in range(options.repeats):
         for name, start in CONTENDERS.items():
             with RedisServer() as rdi_db:
-                result = _measure(start, rdi_db, options.rows)
+                result = _measure(kind, start, rdi_db, stream, options.rows)
                 if name not in contents:
-                    contents[name] = _fingerprints(rdi_db, 2 * options.rows)
+                    contents[name] = _fingerprints(rdi_db, stream, 2 * options.rows)
             console.print("{}: {:,.0f} and {:,.0f} rows/s, {:.0f} MB".format(name, *result), style="dim")
             results[name].append(result)
     checks.require_same(contents["OpenRDI"], contents["Debezium"])
-    console.print(_table(results, options))
+    console.print(_table(kind, results, options))
 
 
-def _table(results, options):
-    title = f"{options.rows:,} rows of 20 columns, median of {options.repeats}"
+def _table(kind, results, options):
+    title = f"{kind.title}: {options.rows:,} rows of 20 columns, median of {options.repeats}"
     table = Table("Collector", title=title, caption="Both wrote the same keys, operations and rows.")
     for heading in ("Snapshot rows/s", "Ratio", "Streaming rows/s", "Ratio", "Peak RSS, MB"):
         table.add_column(heading, justify="right")
@@ -58,52 +55,37 @@ def _table(results, options):
     return table
 
 
-def _measure(start, rdi_db, rows):
+def _measure(kind, start, rdi_db, stream, rows):
     """One process does both parts, so that Java is warm when it streams."""
     with (
-        PostgresServer(max_wal_size="4GB", autovacuum="off") as server,
+        kind.holding(rows) as source,
         tempfile.TemporaryDirectory() as scratch,
+        start(source, rdi_db, Path(scratch)) as (process, collector),
     ):
-        database = server.create_database()
-        orders.create(database, rows)
-        with start(database, rdi_db, Path(scratch)) as (process, collector):
-            snapshot_rate, last_id = _rate(process, rdi_db, "0", rows, rows)
-            _insert_unseen(database, process, rows + 1, 2 * rows)
-            streaming_rate, _ = _rate(process, rdi_db, last_id, rows, 2 * rows)
-            return Result(snapshot_rate, streaming_rate, sum(usage.peak_rss_bytes(collector)) / 1e6)
+        snapshot_rate, last_id = _rate(process, rdi_db, stream, "0", rows, rows)
+        source.insert_unseen(process, rows + 1, 2 * rows)
+        streaming_rate, _ = _rate(process, rdi_db, stream, last_id, rows, 2 * rows)
+        return Result(snapshot_rate, streaming_rate, sum(usage.peak_rss_bytes(collector)) / 1e6)
 
 
-def _insert_unseen(database, process, first, last):
-    """With the server's WAL sender paused, so that the inserts neither set the pace nor take a core."""
-    idle_sender = (
-        "SELECT pid FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE wait_event ILIKE %s"
-    )
-    [(sender,)] = process.wait_until(lambda: database.sql(idle_sender, ["WalSenderWaitForWAL"]), "streaming")
-    os.kill(sender, signal.SIGSTOP)
-    try:
-        orders.insert(database, first, last)
-    finally:
-        os.kill(sender, signal.SIGCONT)
-
-
-def _rate(process, rdi_db, after_id, rows, length):
+def _rate(process, rdi_db, stream, after_id, rows, length):
     """From the first entry after `after_id` to the last, by Redis's clock in their ids."""
-    process.wait_until(lambda: rdi_db.client.xlen(_STREAM) >= length, f"{length:,} entries", 1800)
-    [(first_id, _)] = rdi_db.client.xrange(_STREAM, f"({after_id}", count=1)
-    [(last_id, _)] = rdi_db.client.xrevrange(_STREAM, count=1)
+    process.wait_until(lambda: rdi_db.client.xlen(stream) >= length, f"{length:,} entries", 1800)
+    [(first_id, _)] = rdi_db.client.xrange(stream, f"({after_id}", count=1)
+    [(last_id, _)] = rdi_db.client.xrevrange(stream, count=1)
     first_ms, last_ms = (int(entry_id.partition("-")[0]) for entry_id in (first_id, last_id))
     return rows / (last_ms - first_ms) * 1000, last_id
 
 
-def _fingerprints(rdi_db, rows):
+def _fingerprints(rdi_db, stream, rows):
     """A digest of each event's operation and row, by key."""
     digests, last_id = {}, "0"
-    while entries := rdi_db.client.xrange(_STREAM, f"({last_id}", count=5000):
+    while entries := rdi_db.client.xrange(stream, f"({last_id}", count=5000):
         for _, fields in entries:
             event = msgspec.json.decode(fields["value"])
             spelled = msgspec.json.encode([event["op"], event["after"]], order="sorted")
             digests[fields["key"]] = hashlib.sha256(spelled).digest()
         last_id = entries[-1][0]
-    if not len(digests) == rdi_db.client.xlen(_STREAM) == rows:
+    if not len(digests) == rdi_db.client.xlen(stream) == rows:
         raise SystemExit(f"the stream does not hold each of {rows:,} rows once")
     return digests

@@ -10,13 +10,10 @@ from tests.support.pipelines import Pipeline
 from tests.support.processes import Process
 from tests.support.servers import RedisServer
 
-DEBEZIUM_PACKAGES = ["pydbzengine==3.6.3.0", "redis[hiredis]"]
+SOURCE = "bench"
 _DEBEZIUM_SETTINGS = {
     "name": "bench",
-    "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-    "plugin.name": "pgoutput",
-    "topic.prefix": "pg",
-    "table.include.list": f"public.{orders.TABLE}",
+    "topic.prefix": SOURCE,
     "offset.storage": "org.apache.kafka.connect.storage.FileOffsetBackingStore",
     "offset.storage.file.filename": "offsets",
     "decimal.handling.mode": "string",
@@ -31,29 +28,37 @@ _DEBEZIUM_SETTINGS = {
 
 
 @contextlib.contextmanager
-def openrdi(database, rdi_db, scratch):
+def openrdi(source, rdi_db, scratch):
     """The target is frozen, so that the processor takes no entry away."""
     sink = {"redis.memory.limit.mb": 100_000}
-    source = database.source(tables={f"public.{orders.TABLE}": {}}, advanced={"sink": sink})
+    config = source.database.source(tables={f"{source.schema}.{orders.TABLE}": {}}, advanced={"sink": sink})
     with RedisServer() as target, Pipeline(scratch, rdi_db, target) as pipeline:
         target.freeze()
-        pipeline.configure(sources={"pg": source})
+        pipeline.configure(sources={SOURCE: config})
         run = pipeline.start()
         yield run, run.child("rdi.collector")
 
 
 @contextlib.contextmanager
-def debezium(database, rdi_db, scratch):
-    connection = {"hostname": database.host, "port": database.port, "dbname": database.name}
-    connection |= {"user": database.user, "password": database.password}
-    settings = _DEBEZIUM_SETTINGS | {f"database.{name}": value for name, value in connection.items()}
+def debezium(source, rdi_db, scratch):
+    database = source.database
+    login = {
+        "hostname": database.host,
+        "port": database.port,
+        "user": database.user,
+        "password": database.password,
+    }
+    settings = _DEBEZIUM_SETTINGS | source.debezium_settings
+    settings |= {f"database.{name}": value for name, value in login.items()}
+    settings["table.include.list"] = f"{source.schema}.{orders.TABLE}"
     env = {
         "DRIVER_SETTINGS": json.dumps({"rdi_url": rdi_db.url, "prefix": "data:{rdi}:", "settings": settings})
     }
-    argv = [debezium_python(), "-I", Path(__file__).with_name("debezium_driver.py")]
+    argv = [debezium_python(source), "-I", Path(__file__).with_name("debezium_driver.py")]
     with Process(argv, scratch / "debezium.log", env, cwd=scratch) as process:
         yield process, process.pid
 
 
-def debezium_python():
-    return python_with("debezium", DEBEZIUM_PACKAGES)
+def debezium_python(source):
+    version = source.debezium_version
+    return python_with(f"debezium-{version}", [f"pydbzengine=={version}", "redis[hiredis]"])

@@ -85,8 +85,8 @@ def test_snapshot_modes(mariadb, pipeline, mode, ids, snapshots):
 
 def test_an_interrupted_snapshot_leaves_no_key_of_a_deleted_row(mariadb, pipeline):
     shop = shop_on(mariadb, pipeline, advanced=FEW_MEGABYTES)
-    fill(mariadb, "item", 12_000)
-    mariadb.execute("CREATE TABLE early (id int PRIMARY KEY)")
+    fill(mariadb, "item", 16_000)
+    mariadb.execute("CREATE TABLE early (id int PRIMARY KEY); ANALYZE TABLE item")
     shop.target.freeze()
     run = shop.start()
     run.wait_for_log("slowing down")

@@ -42,8 +42,13 @@ class Binlog:
     def of_snapshot(self) -> Position:
         """MariaDB knows the place that the connection's consistent snapshot shows."""
         status = {name.lower(): value for name, value in self.query("SHOW STATUS LIKE 'binlog_snapshot_%'")}
-        file, offset = status["binlog_snapshot_file"], int(status["binlog_snapshot_position"])
-        return Position(self.server, file, offset, gtids=self._value("BINLOG_GTID_POS(%s, %s)", file, offset))
+        return Position(self.server, status["binlog_snapshot_file"], int(status["binlog_snapshot_position"]))
+
+    def with_gtids(self, position: Position) -> Position:
+        """MariaDB finds those of a place by reading its file up to there."""
+        if not self.is_mariadb:
+            return position
+        return replace(position, gtids=self._value("BINLOG_GTID_POS(%s, %s)", position.file, position.offset))
 
     def locate(self, position: Position) -> Position:
         """The position as this server can resume from it: by file if it has that, else by GTIDs."""

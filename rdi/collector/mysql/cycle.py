@@ -19,7 +19,7 @@ from rdi.collector.mysql.failures import is_outage, reason
 from rdi.collector.mysql.login import query
 from rdi.collector.mysql.position import Gap, MySqlGtids, Position
 from rdi.collector.mysql.settings import Connection, Settings
-from rdi.collector.mysql.snapshot import Snapshot
+from rdi.collector.mysql.snapshot import Snapshot, in_groups
 from rdi.collector.mysql.state import State
 from rdi.collector.mysql.stream import Stream
 from rdi.errors import RdiError
@@ -72,10 +72,12 @@ class Cycle:
         if not self._position():
             self._state.follow([])  # as after `initial_only`
         while (pending := self._pending()) or not self._position():
-            with self._snapshot() as snapshot:
-                self._catch_up(snapshot, pending)
-                names = set(map(str, pending))  # their columns may have changed meanwhile
-                self._copy(snapshot, [table for table in self._tables if str(table) in names])
+            self._announce(pending)
+            for group in in_groups(pending) or [[]]:
+                with self._snapshot() as snapshot:
+                    self._catch_up(snapshot, group)
+                    names = set(map(str, group))  # their columns may have changed meanwhile
+                    self._copy(snapshot, [table for table in self._tables if str(table) in names])
         self._feed.status.sync_mode = "streaming"
         log.info("streaming from %s", self._position())
         self._stream().follow(self._watch_catalog)
@@ -88,6 +90,10 @@ class Cycle:
     def _pending(self) -> list[Table]:
         return [table for table in self._tables if self._state.phase(table) != "done"]
 
+    def _announce(self, tables: list[Table]) -> None:
+        self._feed.status.snapshot = {str(table): (0, table.estimated_rows) for table in tables}
+        self._feed.status.sync_mode = "snapshot"
+
     @contextmanager
     def _snapshot(self) -> Iterator[Snapshot]:
         with closing(self._settings.connect(read_timeout=None)) as connection:
@@ -98,14 +104,20 @@ class Cycle:
         position = self._position()
         start = snapshot.begin_in_log(tables, may_use_gtids=not position or position.gtids is not None)
         if not position:
-            self._feed.remember(position=start.as_json())
-        elif not _shows(start, position):
+            self._feed.remember(position=self._binlog.with_gtids(start).as_json())
+        elif not self._shows(start, position):
             raise Outage(f"source {self._settings.source} has sent changes that it has yet to commit")
-        self._stream().catch_up(start)
-        self._watch_catalog()
+        self._stream().catch_up(start, self._watch_catalog)
+
+    def _shows(self, snapshot: Position, position: Position) -> bool:
+        """A server sends a transaction a moment before readers see it."""
+        if not snapshot.file:
+            return MySqlGtids(position.gtids or "").is_within(snapshot.gtids or "")
+        if position.coordinates <= snapshot.coordinates:
+            return True
+        return position.gtids is not None and position.gtids == self._binlog.with_gtids(snapshot).gtids
 
     def _copy(self, snapshot: Snapshot, tables: list[Table]) -> None:
-        snapshot.announce(tables)
         for table in tables:
             try:
                 snapshot.copy(table)
@@ -122,9 +134,11 @@ class Cycle:
     def _snapshot_only(self) -> None:
         # With no log to follow, nothing tells which rows of an interrupted snapshot are gone.
         self._state.follow(table for table in self._tables if self._state.phase(table) == "done")
-        with self._snapshot() as snapshot:
-            snapshot.begin()
-            self._copy(snapshot, self._pending())
+        self._announce(pending := self._pending())
+        for group in in_groups(pending):
+            with self._snapshot() as snapshot:
+                snapshot.begin()
+                self._copy(snapshot, group)
         self._catalog.close()
         self._feed.status.caught_up = True
         threading.Event().wait()
@@ -141,11 +155,3 @@ class Cycle:
             earlier, self._tables = self._tables, self._survey()
             if self._tables != earlier:
                 raise TablesChanged
-
-
-def _shows(snapshot: Position, position: Position) -> bool:
-    """A server sends a transaction a moment before readers see it."""
-    if not snapshot.file:
-        return MySqlGtids(position.gtids or "").is_within(snapshot.gtids or "")
-    is_same = position.gtids is not None and position.gtids == snapshot.gtids
-    return is_same or position.coordinates <= snapshot.coordinates

@@ -18,6 +18,20 @@ from rdi.collector.progress import TableProgress
 log = logging.getLogger(__name__)
 
 _LOCK_SECONDS = 2
+_ROWS_TOGETHER = 10_000
+
+
+def in_groups(tables: list[Table]) -> list[list[Table]]:
+    """A transaction blocks DDL on all that it has read, so only small tables share one."""
+    groups: list[list[Table]] = []
+    rows = 0
+    for table in tables:
+        rows += table.estimated_rows
+        if not groups or rows > _ROWS_TOGETHER:
+            groups.append([])
+            rows = table.estimated_rows
+        groups[-1].append(table)
+    return groups
 
 
 class Snapshot:
@@ -58,13 +72,8 @@ class Snapshot:
                 query(locker, "LOCK TABLES " + ", ".join(f"{table.sql_name} READ" for table in tables))
             return binlog.end()
 
-    def announce(self, tables: list[Table]) -> None:
-        self._feed.status.snapshot = {str(table): (0, table.estimated_rows) for table in tables}
-        self._feed.status.sync_mode = "snapshot"
-
     def copy(self, table: Table) -> None:
         state, feed, rows = self._state, self._feed, 0
-        query(self._connection, "SAVEPOINT unlocked")
         reader = SnapshotReader(self._connection, self._settings, table)
         place = Place(self._start.file, self._start.offset, None, 0, now_ms())
         if state.begin(table, TableProgress(key=table.key)):
@@ -78,7 +87,6 @@ class Snapshot:
                 feed.add(str(table), "r", events)
                 rows += len(events)
                 feed.status.snapshot[str(table)] = rows, table.estimated_rows
-        query(self._connection, "ROLLBACK TO unlocked")  # so that a finished table can be altered
         state.finish(table, rows, feed)
         feed.flush()
         log.info("snapshot of %s: %d rows", table, rows)

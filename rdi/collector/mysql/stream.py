@@ -35,7 +35,7 @@ class Stream:
     def _assembler_from(self, start: Position) -> Assembler:
         return Assembler(start, self._log_end, self._binlog.is_mariadb, self._changes.wants)
 
-    def catch_up(self, end: Position) -> None:
+    def catch_up(self, end: Position, watch_catalog: Callable[[], None]) -> None:
         """Takes no transaction that comes after `end`, and all before the first such."""
         assembler, limit = self._assembler, end.coordinates if end.file else self._log_end
         taken = None if end.file else MySqlGtids(end.gtids or "")
@@ -45,6 +45,8 @@ class Stream:
         with self._dump() as dump:
             while assembler.reached < limit and not assembler.has_stopped:
                 self._take(dump)
+        if self._changes.saw_definition:
+            watch_catalog()
 
     def follow(self, watch_catalog: Callable[[], None]) -> NoReturn:
         status, look_at = self._feed.status, time.monotonic() + CATALOG_SECONDS
