@@ -19,7 +19,8 @@ class MongoServer:
     def __init__(self, *arguments, replica_set="rs0", **options):
         self.port = free_port()
         self.url = f"mongodb://{HOST}:{self.port}/" + (f"?replicaSet={replica_set}" if replica_set else "")
-        self.client = pymongo.MongoClient(HOST, self.port, directConnection=True, connect=False, **options)
+        self._options = options
+        self.client = self.connect()
         self._replica_set = replica_set
         self._arguments = [*arguments, *(["--replSet", replica_set] if replica_set else [])]
         self._scratch = tempfile.TemporaryDirectory(prefix="mongodb-")
@@ -42,6 +43,11 @@ class MongoServer:
         if self.process:
             self.process.kill()
         self._scratch.cleanup()
+
+    def connect(self, **options):
+        return pymongo.MongoClient(
+            HOST, self.port, directConnection=True, connect=False, **self._options | options
+        )
 
     def start(self):
         folder = Path(self._scratch.name)

@@ -241,6 +241,14 @@ def test_a_loss_that_a_filter_hid_is_made_up_for(bench):
     assert stored == {KEY: {"_id": "1", "shown": "1"}}
 
 
+@pytest.mark.parametrize("output", [write(), write("json"), write("json", on_update="merge")])
+def test_a_soft_delete_without_a_pre_image_keeps_the_stored_fields(json_bench, output):
+    steps = add("after.gone", sql("iif(opcode = 'd', 'yes', 'no')")), add("opcode", jmes("'u'"))
+    json_bench.configure(job(*steps, output, full=True))
+    stored = json_bench.apply(event("c", "x", after={"a": "1"}), event("d", "x"))
+    assert stored == {"t:_id:x": {"_id": "x", "a": "1", "gone": "yes"}}
+
+
 def test_a_new_snapshot_removes_what_was_lost_meanwhile(bench):
     assert bench.apply(event("r", after={"a": 1}), event("r", after={})) == {KEY: {"_id": "1"}}
 

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 from rdi.resp import pack_command
 from rdi.transform import scripts
 from rdi.transform.data_types import Hash, JsonChild, JsonMerge, JsonReplace, Merge, native_merge
-from rdi.transform.documents.changes import Change
-from rdi.transform.documents.edits import Edits
+from rdi.transform.documents.edits import Edit, Edits
 from rdi.transform.documents.footprint import Footprint
 from rdi.transform.events import Record, change_of
 from rdi.transform.expressions import Path
 from rdi.transform.paths import ABSENT, get_path, wrap
-from rdi.transform.values import RecordError, Row, to_json, to_text
+from rdi.transform.values import UNAVAILABLE, RecordError, Row, to_json, to_text
 
 NAME_THE_FIELDS = "name the fields to store in the output's `mapping`, or in a `map` block"
 PRE_IMAGES = (
@@ -51,8 +50,8 @@ class DocumentHash(Hash):
         self.claim = claim
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        if (change := change_of(record)).is_partial:
-            return _edit(scripts.EDIT_HASH, key, row, change, _hash_text)
+        if _tells_a_part(record):
+            return _edit(scripts.EDIT_HASH, key, row, record, _hash_text)
         paths = self.claim.paths(row, record)
         commands = super().write(key, member, row, record)
         if paths is None:
@@ -64,8 +63,8 @@ class DocumentHash(Hash):
 
 class DocumentReplace(JsonReplace):
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        if (change := change_of(record)).is_partial:
-            return _edit(scripts.EDIT_JSON, key, row, change, _json_text)
+        if _tells_a_part(record):
+            return _edit(scripts.EDIT_JSON, key, row, record, _json_text)
         return super().write(key, member, row, record)
 
 
@@ -76,8 +75,8 @@ class DocumentMerge(JsonMerge):
         self._children = children
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        if (change := change_of(record)).is_partial:
-            return _edit(scripts.EDIT_JSON, key, row, change, _json_text, self._merge is native_merge)
+        if _tells_a_part(record):
+            return _edit(scripts.EDIT_JSON, key, row, record, _json_text, self._merge is native_merge)
         rule = _rule(row, self.claim.paths(row, record), self._children)
         return _prune(key, (), rule) + super().write(key, member, row, record)
 
@@ -88,7 +87,7 @@ class DocumentChild(JsonChild):
         self.claim = claim
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        rule = _rule(row, self.claim.paths(row, record), [])
+        rule = {} if record.key_only else _rule(row, self.claim.paths(row, record), [])
         return _prune(key, (*self._path, member), rule) + super().write(key, member, row, record)
 
 
@@ -118,24 +117,35 @@ def _prune(key: str, path: Path, rule: Row) -> list[bytes]:
     return [scripts.PRUNE.call((key,), to_json(wrap(path, rule)))] if rule else []
 
 
+def _tells_a_part(record: Record) -> bool:
+    """So does a delete without a pre-image, which a job may turn into an update."""
+    return record.key_only or change_of(record).is_partial
+
+
+def _edits_of(field: Any, record: Record) -> list[Edit]:
+    if isinstance(field, Edits):
+        return field.inside
+    return [Edit("set", [], field)] if record.key_only and field is not UNAVAILABLE else []
+
+
 def _edit(
     script: scripts.TargetScript,
     key: str,
     row: Row,
-    change: Change,
+    record: Record,
     spell: Callable[[Any], str | None],
     drops_nulls: bool = False,
 ) -> list[bytes]:
     """`spell` gives a field's whole value as it is stored, or None if that is not stored."""
     steps = []
-    for name, edits in row.items():
-        for action, path, value in edits.inside if isinstance(edits, Edits) else ():
+    for name, field in row.items():
+        for action, path, value in _edits_of(field, record):
             text = _json_text(value) if path else spell(value)
             names = [_json_text(each) for each in path]
             steps.append([spell(name), "remove" if text is None else action, text or "", *names])
     if not steps:
         return []
-    return [script.call((key,), to_json(steps), int(change.is_overtaken), int(drops_nulls))]
+    return [script.call((key,), to_json(steps), int(change_of(record).is_overtaken), int(drops_nulls))]
 
 
 def _json_text(value: Any) -> str:
