@@ -2,12 +2,14 @@
 
 import json
 
+import pymysql
 import pytest
 
 from rdi.collector.mysql.events import IncompleteRow, Place, SnapshotReader, truncation
 from rdi.errors import RdiError
 from rdi.transform.events import decode
 from rdi.transform.position import locate
+from tests.mysql.collecting import configure
 from tests.mysql.encoding import Feed, afters, both_ways
 from tests.postgres.encoding import summary
 
@@ -66,18 +68,20 @@ def test_an_image_may_lack_columns_that_are_not_captured(people):
 
 
 @pytest.mark.sources
-def test_a_partial_json_update_is_refused_and_a_whole_one_read(mysql8):
-    mysql8.execute("CREATE TABLE t (id int PRIMARY KEY, n int, doc json)")
-    mysql8.execute("INSERT INTO t VALUES (1, 0, JSON_OBJECT('a', 1, 'b', repeat('x', 99)))")
-    partly = "SET binlog_row_value_options = PARTIAL_JSON; UPDATE t SET "
-    feed, narrow = Feed(mysql8), Feed(mysql8, listed_columns=frozenset({"n"}))
-    mysql8.execute(partly + "n = 1, doc = JSON_SET(doc, '$.a', 2)")
-    with pytest.raises(IncompleteRow, match="only a part of 'doc'"):
-        feed.changes()
-    assert afters(narrow.changes()) == [{"n": 1}]
-    feed = Feed(mysql8)
-    mysql8.execute(partly + "doc = '[]'")
-    assert afters(feed.changes()) == [{"id": 1, "n": 1, "doc": "[]"}]
+def test_a_partial_json_update_reaches_the_target_whole(mysql8, pipeline):
+    mysql8.execute("CREATE TABLE item (id int PRIMARY KEY, doc json)")
+    mysql8.execute("INSERT INTO item VALUES (1, JSON_OBJECT('a', 1, 'b', repeat('x', 99)))")
+    run = configure(pipeline, mysql8).start()
+
+    def has(number):
+        return pipeline.target.client.hget("item:id:1", "doc") == json.dumps({"a": number, "b": "x" * 99})
+
+    run.wait_until(lambda: has(1), "the snapshot", 90)
+    mysql8.execute(
+        "SET binlog_row_value_options = PARTIAL_JSON; UPDATE item SET doc = JSON_SET(doc, '$.a', 2)"
+    )
+    run.wait_until(lambda: has(2), "the update", 90)
+    assert "binlog_row_value_options" in run.log
 
 
 def test_a_row_has_the_columns_of_its_own_time(people):
@@ -114,12 +118,9 @@ def test_many_columns_and_odd_names(mariadb):
 
 
 def test_unusual_server_settings(start_mariadb):
-    server = start_mariadb(log_bin_compress="ON", log_bin_compress_min_len=10, default_time_zone="+05:30")
-    found = both_ways(server, "text text, at timestamp", ["repeat('x', 999), '2024-01-02 03:04:05'"])
-    assert found == [{"text": "x" * 999, "at": "2024-01-02T03:04:05Z"}]
+    server = start_mariadb(default_time_zone="+05:30")
+    assert both_ways(server, "at timestamp", ["'2024-01-02 03:04:05'"]) == [{"at": "2024-01-02T03:04:05Z"}]
     feed = Feed(server)
-    server.execute("UPDATE t SET text = 'y'; DELETE FROM t")
-    assert [summary(event)[0] for event in feed.changes()] == ["u", "d"]
 
     server.execute("SET GLOBAL binlog_row_metadata = MINIMAL; INSERT INTO t (id) VALUES (1)")
     with pytest.raises(IncompleteRow, match="binlog_row_metadata=FULL"):
@@ -163,6 +164,13 @@ def test_a_snapshot_comes_in_batches_and_can_be_left(mariadb):
     assert len(next(batches)) < 2000
     batches.close()
     assert not connection.open
+
+
+def test_a_query_that_fails_among_its_rows_is_not_taken_for_finished(mariadb):
+    mariadb.execute("CREATE TABLE t (id bigint PRIMARY KEY) SELECT seq AS id FROM seq_1_to_5000")
+    feed = Feed(mariadb, snapshot_sql=f"SELECT id, id + {2**63 - 4000} AS sum FROM t")
+    with pytest.raises(pymysql.OperationalError, match="out of range"):
+        feed.snapshot()
 
 
 def test_a_truncation_names_its_table(people):

@@ -80,12 +80,15 @@ CASES = {
     "enum('a', 'b') CHARSET binary": {"'b'": binary(b"b")},
     f"enum({_LABELS})": _texts("v0", "v299"),
     "set('ж', 'b', 'c') CHARSET utf16": {"'c,ж'": "ж,c", "''": ""},
+    "set('', 'a', 'b')": {"1": "", "3": "a", "7": "a,b"},
+    "set('a', '', 'b')": {"2": "", "3": "a,", "7": "a,,b"},
     f"set({_MEMBERS})": _texts("m0,m63"),
 }
 
 OF_FLAVOR = {
     "mariadb": {
         "json": _texts('{"b": 1,  "a": 1.50}'),
+        "char(4) COLLATE utf8mb4_nopad_bin": {"'a  '": "a"},
         "year(2)": {"1999": 1999, "2005": 2005},
         "uuid": _texts(
             "123e4567-e89b-12d3-a456-426614174000",

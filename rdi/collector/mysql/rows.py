@@ -1,17 +1,14 @@
 """Reads the row images in the binary log's row events, with code compiled for each table."""
 
 import struct
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rdi.collector.mysql.columns import IncompleteRow, Reader
+from rdi.collector.mysql.columns import IncompleteRow
 from rdi.collector.mysql.types import Codec
 
-_PARTIAL_UPDATE = 39  # MySQL's, under binlog_row_value_options=PARTIAL_JSON
-_WITH_EXTRA_DATA = {30: "c", 31: "u", 32: "d", _PARTIAL_UPDATE: "u"}
-_COMPRESSED = {166: "c", 167: "u", 168: "d"}  # MariaDB's, under log_bin_compress
-ROW_EVENTS = {23: "c", 24: "u", 25: "d", **_WITH_EXTRA_DATA, **_COMPRESSED}
+_WITH_EXTRA_DATA = {30: "c", 31: "u", 32: "d"}
+ROW_EVENTS = {23: "c", 24: "u", 25: "d", **_WITH_EXTRA_DATA}
 
 Values = tuple[Any, ...]
 _ReadImage = Callable[[bytes, int], tuple[Values, int]]
@@ -35,10 +32,6 @@ class Images:
             present = body[at : at + self._bitmap_bytes]
             readers.append(self._readers.get(present) or self._add_reader(present))
             at += self._bitmap_bytes
-        if event_type in _COMPRESSED:
-            body, at = zlib.decompress(body[at + 1 + (body[at] & 7) :]), 0
-        elif event_type == _PARTIAL_UPDATE:
-            readers[1] = self._without_differences(readers[1])
         images, end = [], len(body)
         while at < end:
             for read in readers:
@@ -58,25 +51,6 @@ class Images:
         present = [place for place in range(len(self._codecs)) if bits >> place & 1]
         self._readers[bitmap] = _compile(self._codecs, present, self._used)
         return self._readers[bitmap]
-
-    def _without_differences(self, read: _ReadImage) -> _ReadImage:
-        """The new image starts with options, then a bit for each JSON column that is only a difference."""
-        documents = [place for place, codec in enumerate(self._codecs) if codec.is_document]
-
-        def read_whole(data: bytes, at: int) -> tuple[Values, int]:
-            reader = Reader(data)
-            reader.seek(at)
-            if reader.number() & 1:
-                bits = int.from_bytes(reader.read((len(documents) + 7) // 8), "little")
-                for number, place in enumerate(documents):
-                    if bits >> number & 1 and place in self._used:
-                        raise IncompleteRow(
-                            f"a change of {self._table} was logged with only a part of {self._used[place]!r}",
-                            "keep binlog_row_value_options empty in every session that writes the table",
-                        )
-            return read(data, reader.tell())
-
-        return read_whole
 
 
 def _compile(codecs: Sequence[Codec], present: list[int], used: Mapping[int, str]) -> _ReadImage:

@@ -39,7 +39,6 @@ class Codec(NamedTuple):
     is_prefixed: bool = False
     struct_format: str = ""
     schema: Row | None = None  # only where the processor cannot read the value without one
-    is_document: bool = False
 
 
 class Types:
@@ -153,7 +152,7 @@ class Types:
                 comma = b"," if decode is bytes else ","
                 return Codec(decode, strings.set_of(list(map(decode, column.labels)), comma), size)
             case kinds.JSON:
-                return Codec(utf8, binary_json.text_of, size, True, schema=JSON_SCHEMA, is_document=True)
+                return Codec(utf8, binary_json.text_of, size, True, schema=JSON_SCHEMA)
             case kinds.GEOMETRY:
                 convert = strings.point if self._declared.get(column.name) == "point" else strings.geometry
                 return Codec(convert, convert, size, True)

@@ -4,6 +4,8 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Sequence
+from itertools import dropwhile
+from operator import not_
 from typing import Any
 from uuid import UUID
 
@@ -21,7 +23,8 @@ def enum_of(labels: Sequence[Any]) -> Callable[[bytes], Any]:
 def set_of(labels: Sequence[Any], comma: Any) -> Callable[[bytes], Any]:
     def convert(data: bytes) -> Any:
         bits = int.from_bytes(data, "little")
-        return comma.join([label for place, label in enumerate(labels) if bits >> place & 1])
+        members = [label for place, label in enumerate(labels) if bits >> place & 1]
+        return comma.join(dropwhile(not_, members))  # the server writes no comma after an empty first label
 
     return convert
 
