@@ -83,6 +83,15 @@ def test_snapshot_modes(mariadb, pipeline, mode, ids, snapshots):
     assert copies(shop, mariadb) == snapshots
 
 
+def test_without_snapshots_a_new_table_has_its_first_rows(mariadb, pipeline):
+    shop = shop_on(mariadb, pipeline, mode="no_data")
+    shop.start().wait_for_log("streaming from")
+    mariadb.execute("CREATE TABLE tag LIKE item; INSERT INTO tag VALUES (1, 'a')")
+    mariadb.execute("CREATE TABLE copy (PRIMARY KEY (id)) SELECT * FROM item")
+    wait_for(shop, "tag:id:1", {"id": "1", "name": "a"})
+    wait_for(shop, "copy:id:2", {"id": "2", "name": "two"})
+
+
 def test_an_interrupted_snapshot_leaves_no_key_of_a_deleted_row(mariadb, pipeline):
     shop = shop_on(mariadb, pipeline, advanced=FEW_MEGABYTES)
     fill(mariadb, "item", 16_000)

@@ -11,6 +11,7 @@ T, U = ("d", "t"), ("e", "u")
     ("text", "name"),
     [
         ("TRUNCATE t", T),
+        ("TRUNCATE TABLE tables", ("d", "tables")),
         ("/* TRUNCATE x */ truncate table e . u -- x", U),
         ("TRUNCATE TABLE `a``.b`.`table`", ("a`.b", "table")),
         ('TRUNCATE "é x"', ("d", "é x")),
@@ -35,6 +36,8 @@ def test_truncation(text, name):
         ("ALTER TABLE e.u EXCHANGE PARTITION p WITH TABLE t", {T, U}),
         ("ALTER IGNORE TABLE t ADD UNIQUE (a)", {T}),
         ("ALTER TABLE t IMPORT TABLESPACE", {T}),
+        ("DROP TABLES t", {T}),
+        ("ALTER ONLINE TABLE t DROP PARTITION p", {T}),
         ("DROP INDEX t ON t", set()),
     ],
 )

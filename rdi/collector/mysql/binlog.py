@@ -17,6 +17,8 @@ class Binlog:
         self._connection = connection
         version, folds_case = self.query("SELECT @@version, @@lower_case_table_names")[0]
         self.is_mariadb = "MariaDB" in version
+        release = tuple(map(int, version.split(".")[:2]))
+        self._log_name = "MASTER" if self.is_mariadb or release < (8, 2) else "BINARY LOG"
         self.ignores_case = bool(int(folds_case))
         self.server = str(self._value("@@global.server_id" if self.is_mariadb else "@@server_uuid"))
 
@@ -26,11 +28,9 @@ class Binlog:
     def _value(self, expression: str, *arguments: object) -> Any:
         return self.query(f"SELECT {expression}", *arguments)[0][0]
 
-    def _files(self) -> dict[str, int]:
-        return {name: int(size) for name, size, *_ in self.query("SHOW BINARY LOGS")}
-
     def end(self) -> Position:
-        return Position(self.server, *self._files().popitem())
+        file, offset, *_ = self.query(f"SHOW {self._log_name} STATUS")[0]
+        return Position(self.server, file, int(offset))
 
     def history(self) -> str | None:
         """The GTIDs of all that is committed, if we can resume by them."""
@@ -52,7 +52,7 @@ class Binlog:
 
     def locate(self, position: Position) -> Position:
         """The position as this server can resume from it: by file if it has that, else by GTIDs."""
-        files = self._files()
+        files = {name: int(size) for name, size, *_ in self.query("SHOW BINARY LOGS")}
         if position.server != self.server:
             trouble = f"the stored position is of server {position.server}, not of server {self.server}"
         elif not position.file:

@@ -80,7 +80,7 @@ class Cycle:
                     self._copy(snapshot, [table for table in self._tables if str(table) in names])
         self._feed.status.sync_mode = "streaming"
         log.info("streaming from %s", self._position())
-        self._stream().follow(self._watch_catalog)
+        self._stream().follow()
 
     def _position(self) -> Position | None:
         self._feed.settle()
@@ -102,12 +102,15 @@ class Cycle:
     def _catch_up(self, snapshot: Snapshot, tables: list[Table]) -> None:
         """Changes up to the new snapshot go first: they remove what an interrupted one wrote and is gone."""
         position = self._position()
+        is_new = all(self._state.phase(table) == "new" for table in tables)
+        if position and is_new and self._settings.snapshot_mode == "no_data":
+            return  # all of their changes since the position are wanted
         start = snapshot.begin_in_log(tables, may_use_gtids=not position or position.gtids is not None)
         if not position:
             self._feed.remember(position=self._binlog.with_gtids(start).as_json())
         elif not self._shows(start, position):
             raise Outage(f"source {self._settings.source} has sent changes that it has yet to commit")
-        self._stream().catch_up(start, self._watch_catalog)
+        self._stream().catch_up(start)
 
     def _shows(self, snapshot: Position, position: Position) -> bool:
         """A server sends a transaction a moment before readers see it."""
@@ -147,7 +150,7 @@ class Cycle:
         start = self._position()
         assert start
         changes = Changes(self._settings, self._binlog, self._tables, self._state, self._feed)
-        return Stream(self._settings, self._binlog, changes, self._feed, start)
+        return Stream(self._settings, self._binlog, changes, self._feed, start, self._watch_catalog)
 
     def _watch_catalog(self) -> None:
         if (seen := fingerprint(self._catalog)) != self._fingerprint:

@@ -15,9 +15,8 @@ _TOKENS = re.compile(
     """,
     re.DOTALL | re.VERBOSE,
 )
-_OPTIONS = {
-    "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "ONLINE", "INTO", "TABLE", "TABLES", "IF", "EXISTS",
-}  # fmt: skip
+# All are reserved words, so none can be a table's name.
+_OPTIONS = {"LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO", "TABLE", "IF", "EXISTS"}
 _MOVES_ROWS = {
     *((verb, "PARTITION") for verb in ("DROP", "TRUNCATE", "EXCHANGE", "CONVERT", "DISCARD", "IMPORT")),
     ("CONVERT", "TABLE"), ("DISCARD", "TABLESPACE"), ("IMPORT", "TABLESPACE"),
@@ -115,7 +114,7 @@ class _Statement:
         elif what not in ("TABLE", "TABLES"):
             pass
         elif verb in ("DROP", "RENAME"):
-            effect.replaced = list(self._names(at))
+            effect.replaced = list(self._names(at + 1))
         elif verb == "ALTER":
             effect.replaced = self._altered(at)
         elif replaces:

@@ -14,20 +14,27 @@ from rdi.collector.mysql.position import Gap, MySqlGtids, Position
 from rdi.collector.mysql.settings import Settings
 from rdi.collector.mysql.transactions import Assembler, Transaction
 
-_IDLE_SAVE_SECONDS = 0.4  # how often the position is stored while only other tables change
+_FLUSH_SECONDS = 0.4  # stores the position while only other tables change, however busy they are
 _MOST_PREPARED = 256  # more, and large ones, are read again when they commit
 
 
 class Stream:
     def __init__(
-        self, settings: Settings, binlog: Binlog, changes: Changes, feed: Feed, start: Position
+        self,
+        settings: Settings,
+        binlog: Binlog,
+        changes: Changes,
+        feed: Feed,
+        start: Position,
+        watch_catalog: Callable[[], None],
     ) -> None:
         self._settings = settings
         self._binlog = binlog
         self._changes = changes
         self._feed = feed
         self._start = self._saved = start
-        self._save_at = 0.0
+        self._watch_catalog = watch_catalog
+        self._flush_at, self._look_at = 0.0, time.monotonic() + CATALOG_SECONDS
         self._log_end = binlog.end().coordinates
         self._assembler = self._assembler_from(start)
         self._prepared: dict[str, Transaction] = {}
@@ -35,7 +42,7 @@ class Stream:
     def _assembler_from(self, start: Position) -> Assembler:
         return Assembler(start, self._log_end, self._binlog.is_mariadb, self._changes.wants)
 
-    def catch_up(self, end: Position, watch_catalog: Callable[[], None]) -> None:
+    def catch_up(self, end: Position) -> None:
         """Takes no transaction that comes after `end`, and all before the first such."""
         assembler, limit = self._assembler, end.coordinates if end.file else self._log_end
         taken = None if end.file else MySqlGtids(end.gtids or "")
@@ -46,20 +53,17 @@ class Stream:
             while assembler.reached < limit and not assembler.has_stopped:
                 self._take(dump)
         if self._changes.saw_definition:
-            watch_catalog()
+            self._look()
 
-    def follow(self, watch_catalog: Callable[[], None]) -> NoReturn:
-        status, look_at = self._feed.status, time.monotonic() + CATALOG_SECONDS
+    def follow(self) -> NoReturn:
+        status = self._feed.status
         with self._dump() as dump:
             while True:
                 self._take(dump)
                 if self._changes.gave_up:
                     raise TablesChanged
-                if self._changes.saw_definition or time.monotonic() >= look_at:
-                    self._changes.saw_definition, look_at = False, time.monotonic() + CATALOG_SECONDS
-                    if self._binlog.end().coordinates < self._assembler.reached:
-                        raise Gap("the binary log was reset while we read it")
-                    watch_catalog()
+                if self._changes.saw_definition or time.monotonic() >= self._look_at:
+                    self._look()
                 if not status.caught_up and self._assembler.reached >= self._log_end:
                     self._save_position()
                     self._feed.settle()
@@ -86,13 +90,22 @@ class Stream:
                 has_changes |= not transaction.is_empty
                 seconds = transaction.seconds
                 self._decide(transaction)
+                if self._changes.saw_definition and self._settings.snapshot_mode == "no_data":
+                    self._look()  # before the position passes: no snapshot makes up for a new table's rows
         if seconds:
             self._feed.status.behind_source_ms = max(0, int((time.time() - seconds) * 1000))
-        if has_changes or time.monotonic() >= self._save_at:
+        if (is_due := time.monotonic() >= self._flush_at) or has_changes:
             self._save_position()
-        if not has_changes and time.monotonic() >= self._save_at:
-            self._save_at = time.monotonic() + _IDLE_SAVE_SECONDS
+        if is_due:
+            self._flush_at = time.monotonic() + _FLUSH_SECONDS
             self._feed.flush()
+
+    def _look(self) -> None:
+        self._changes.saw_definition = False
+        self._look_at = time.monotonic() + CATALOG_SECONDS
+        if self._binlog.end().coordinates < self._assembler.reached:
+            raise Gap("the binary log was reset while we read it")
+        self._watch_catalog()
 
     def _decide(self, transaction: Transaction) -> None:
         if transaction.prepared_at:
