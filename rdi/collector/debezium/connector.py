@@ -27,6 +27,7 @@ _DEFAULTS = {
     "heartbeat.interval.ms": "500",
     "poll.interval.ms": "100",
     "max.queue.size.in.bytes": str(32 * 2**20),
+    "internal.task.management.timeout.ms": "180000",  # a start may wait for open transactions
     "extended.headers.enabled": "false",
     "schema.history.internal.store.only.captured.tables.ddl": "true",
 }

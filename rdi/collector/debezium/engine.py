@@ -10,13 +10,15 @@ import threading
 from typing import IO, cast
 
 from rdi.collector.cycles import Outage
-from rdi.collector.debezium import failures
+from rdi.collector.debezium import failures, jvm
 from rdi.collector.debezium.connector import Connector
 from rdi.collector.debezium.messages import Batch, Bookmark, Failed, News, Order, Refused, receive, send
+from rdi.collector.postgres.stream import CONFIRM_AFTER_SECONDS
 from rdi.errors import ConfigurationError, RdiError
 
 log = logging.getLogger(__name__)
 
+_PATIENCE_SECONDS = 5
 _LEVELS = {"TRACE": logging.DEBUG, "DEBUG": logging.DEBUG, "INFO": logging.INFO, "ERROR": logging.ERROR}
 
 
@@ -28,14 +30,14 @@ class Engine:
             [sys.executable, "-P", "-m", "rdi.collector.debezium.host", self._folder],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
         )  # fmt: skip
-        self._last_words = ""
+        self._last_words = self._root_cause = ""
         log.setLevel(_LEVELS.get(connector.log_level.upper(), logging.WARNING))
         self._logger = threading.Thread(target=self._log, args=[self._process.stderr], daemon=True)
         self._logger.start()
         self._send(
             Order(
                 connector.properties, connector.files, connector.java_options, connector.log_level,
-                bookmark, history,
+                CONFIRM_AFTER_SECONDS, bookmark, history,
             )
         )  # fmt: skip
 
@@ -52,11 +54,12 @@ class Engine:
             case Refused(problems):
                 raise ConfigurationError(hide("\n".join(f"source {name}: {each}" for each in problems)))
             case Failed(causes):
-                raise failures.judge(name, causes, hide)
+                self._logger.join(_PATIENCE_SECONDS)
+                raise failures.judge(name, causes, self._root_cause, hide)
         return None
 
-    def answer(self, may_confirm: bool) -> None:
-        self._send(may_confirm)
+    def answer(self, is_stored: bool) -> None:
+        self._send(is_stored)
 
     def close(self) -> None:
         self._process.kill()
@@ -83,7 +86,9 @@ class Engine:
     def _log(self, pipe: IO[bytes]) -> None:
         with pipe:
             for raw in pipe:
-                line = self._connector.hide_secrets(raw.decode(errors="replace").rstrip())
+                line = self._connector.hide_secrets(raw.decode(errors="replace").rstrip().removesuffix("\\n"))
                 level, _, text = line.partition(" ")
                 self._last_words = text if level in (*_LEVELS, "WARN") else line
+                if level == "ERROR" and not self._root_cause:
+                    self._root_cause = text.partition(jvm.ROOT_CAUSE)[2]
                 log.log(_LEVELS.get(level, logging.WARNING), "Debezium: %s", self._last_words)

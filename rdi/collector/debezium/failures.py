@@ -30,8 +30,12 @@ class PositionLost(RdiError):
         super().__init__(f"{cause}, so changes were missed", RESET)
 
 
-def judge(source: str, causes: list[Cause], hide_secrets: Callable[[str], str]) -> Exception:
+def judge(
+    source: str, causes: list[Cause], logged_cause: str, hide_secrets: Callable[[str], str]
+) -> Exception:
     told = [each.message or each.classes[0] for each in causes]
+    if told[0].startswith(_FAILED_CONNECTION_TEST) and logged_cause:  # it keeps no more than a message
+        told.append(logged_cause)
     # A wrapper often repeats its cause, or only says that the connector stops.
     telling = [
         text for index, text in enumerate(told) if not any(later in text for later in told[index + 1 :])

@@ -5,6 +5,8 @@ import queue
 import shutil
 import sys
 import threading
+import time
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -33,6 +35,7 @@ class Host:
         self._order = order
         self._pipe = pipe
         self._answers = answers
+        self._stored: deque[tuple[float, Any]] = deque()  # when, and the batch's last record
         self._offsets, self._history = folder / "offsets", folder / "history"
         self._history_bytes = self._history.write_bytes(order.history.encode())
         for name, content in order.files.items():
@@ -88,8 +91,10 @@ class Host:
         keys, values = _lines(records, self._key), _lines(records, self._value)
         send(self._pipe, Batch(keys, values, self._bookmark(last.sourceRecord()), self._new_history()))
         if self._answers.get():
-            committer.markProcessed(last)  # its offset covers the others
-            committer.markBatchFinished()
+            self._stored.append((time.monotonic(), last))
+        while self._stored and self._stored[0][0] <= time.monotonic() - self._order.confirm_after_seconds:
+            committer.markProcessed(self._stored.popleft()[1])  # its offset covers the others
+        committer.markBatchFinished()
 
     def _bookmark(self, record: Any) -> Bookmark:
         key = JClass("java.util.List").of(self._order.properties["name"], record.sourcePartition())

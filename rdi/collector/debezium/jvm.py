@@ -16,14 +16,15 @@ _OPTIONS = [
     "-Duser.timezone=UTC",
     "-Dfile.encoding=UTF-8",
 ]
-# One line a record, which the collector logs. A stack trace would be many.
+ROOT_CAUSE = " <- "
+# One line a record, which the collector logs: of an exception, only its root cause.
 _LOGGING = """
 appender.pipe.type=Console
 appender.pipe.name=pipe
 appender.pipe.target=SYSTEM_ERR
 appender.pipe.layout.type=PatternLayout
 appender.pipe.layout.alwaysWriteExceptions=false
-appender.pipe.layout.pattern=%level %c{1}: %enc{%m%notEmpty{: %ex{short.message}}}{CRLF}%n
+appender.pipe.layout.pattern=%level %c{1}: %enc{%m%notEmpty{ <- %rEx{1}}}{CRLF}%n
 rootLogger.level=error
 rootLogger.appenderRef.pipe.ref=pipe
 logger.debezium.name=io.debezium

@@ -20,12 +20,13 @@ class Order(msgspec.Struct):
     files: dict[str, bytes]  # a property whose value is one of these names gets the file's path
     java_options: list[str]
     log_level: str
+    confirm_after_seconds: float  # so that an RDI database that loses its last second can have it again
     bookmark: Bookmark | None = None
     history: str = ""
 
 
 class Batch(msgspec.Struct, tag=True):
-    """It is answered with whether Debezium may confirm its position to the source."""
+    """It is answered with whether its position is stored."""
 
     keys: bytes  # JSON, a record a line
     values: bytes

@@ -12,16 +12,13 @@ def properties(source: Source, stores: Tls) -> Properties:
     database = relational.only_database(source, "database.dbname")
     tables = relational.listed(source, database, None)
     # Patterns match in any case, but the table of a snapshot_sql only as Oracle stores its name.
-    tables += [
-        each._replace(schema=each.schema.upper(), name=each.name.upper())
-        for each in tables
-        if each.table.snapshot_sql and not (each.schema + each.name).isupper()
-    ]
+    upper = [each._replace(schema=each.schema.upper(), name=each.name.upper()) for each in tables]
     own = {
         "connector.class": "io.debezium.connector.oracle.OracleConnector",
         "database.dbname": database,
         **relational.login(source, 1521),
         **relational.selection(source.schemas, tables),
+        **relational.snapshot_queries(tables + upper),
         **stores.truststore(f"{_SSL}.trustStore", f"{_SSL}.trustStorePassword"),
         **stores.keystore(f"{_SSL}.keyStore", f"{_SSL}.keyStorePassword"),
     }

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
 import msgspec
 import psycopg
+from psycopg import sql
 
 from rdi.collector.cycles import CATALOG_SECONDS, RESET, Outage, TablesChanged, refuse_or_notice
 from rdi.collector.debezium import relational, tls
@@ -84,6 +86,15 @@ def _captured(table: catalog.Table) -> relational.Captured:
     return relational.Captured(table.schema, table.name, wanted)
 
 
+def _without_heirs(table: catalog.Table) -> catalog.Table:
+    """Debezium would also copy the rows of tables that inherit from it, whose changes are not this one's."""
+    if table.partitioned or table.snapshot_sql:
+        return table
+    columns = sql.SQL(", ").join(map(sql.Identifier, table.columns))
+    query = sql.SQL("SELECT {} FROM ONLY {}").format(columns, sql.Identifier(table.schema, table.name))
+    return replace(table, snapshot_sql=query.as_string())
+
+
 @contextmanager
 def connected(pipeline_name: str, pipeline: Pipeline, name: str, feed: Feed) -> Iterator[Upstream]:
     settings = Settings.of(pipeline_name, name, as_native(pipeline.config.sources[name]))
@@ -120,7 +131,8 @@ class Postgres(Upstream):
         withdraw_harmful(self._connection, self._settings)
         found = checks.survey(self._connection, self._settings, self._pipeline)
         refuse_or_notice(found.findings, self._state.tables, self._feed)
-        return found.tables
+        parents = {oid for (oid,) in self._connection.execute("SELECT inhparent FROM pg_inherits")}
+        return [_without_heirs(each) if each.oid in parents else each for each in found.tables]
 
     def _scope(self) -> dict[str, str]:
         publication = withdraw_harmful(self._connection, self._settings)
@@ -158,7 +170,7 @@ class Postgres(Upstream):
     def offset_at(self, position: str) -> str:
         return f'{{"lsn":{position}}}'
 
-    def position_at(self, offset: str, earlier: str) -> str:
+    def position_at(self, offset: str, op: str | None, earlier: str) -> str:
         """What Debezium confirms. Until its first commit that is a row's LSN, with no commit before it."""
         known = msgspec.json.decode(offset)
         return str(max(int(earlier or 0), known.get("lsn_commit") or known.get("lsn_proc") or known["lsn"]))
@@ -182,7 +194,6 @@ class Postgres(Upstream):
         if (seen := catalog.fingerprint(self._connection)) != self._fingerprint:
             self._fingerprint = seen
             surveyed = self._survey()
-            if list(map(_captured, surveyed)) != list(map(_captured, self._tables)) or (
-                surveyed != self._tables or self._scope() != self.scope
-            ):
+            is_same = list(map(_captured, surveyed)) == list(map(_captured, self._tables))
+            if not (is_same and surveyed == self._tables and self._scope() == self.scope):
                 raise TablesChanged

@@ -59,7 +59,7 @@ def listed(source: Source, database: str, default_schema: str | None) -> list[Ca
 
 
 def selection(schemas: list[str], tables: list[Captured], exact_case: bool = False) -> Properties:
-    included, columns, keys, queries = [], [], [], {}
+    included, columns, keys = [], [], []
     for schema, name, table in tables:
         pattern = ("(?-i)" if exact_case else "") + literal(schema, name)
         included.append(pattern)
@@ -70,17 +70,22 @@ def selection(schemas: list[str], tables: list[Captured], exact_case: bool = Fal
         columns += [rf"{pattern}\.{column}" for column in wanted]
         if table.keys:
             keys.append(f"{pattern}:{','.join(map(literal, table.keys))}")
-        if table.snapshot_sql:
-            queries[_identifier(schema, name)] = table.snapshot_sql
     properties = {
         # Debezium takes only tables that both lists allow.
         "schema.include.list": "" if tables else ",".join(map(literal, schemas)),
         "table.include.list": ",".join(included),
         "column.include.list": ",".join(columns) if any(each.table.columns for each in tables) else "",
         "message.key.columns": ";".join(keys),
-        _OVERRIDES: ",".join(queries),
-    } | {f"{_OVERRIDES}.{table}": query for table, query in queries.items()}
-    return {name: value for name, value in properties.items() if value}
+    }
+    return {name: value for name, value in properties.items() if value} | snapshot_queries(tables)
+
+
+def snapshot_queries(tables: list[Captured]) -> Properties:
+    queries = {
+        _identifier(schema, name): table.snapshot_sql for schema, name, table in tables if table.snapshot_sql
+    }
+    named = {f"{_OVERRIDES}.{table}": query for table, query in queries.items()}
+    return named | {_OVERRIDES: ",".join(queries)} if queries else {}
 
 
 def _identifier(schema: str, name: str) -> str:

@@ -120,14 +120,15 @@ class Relay:
         self._note(batch, {change.origin for change in changes})
         for (origin, op), run in groupby(changes, lambda change: change[:2]):
             self._add(origin, op, [change.event for change in run])
-        # A delete may be half of a key change, whose create has the same position.
-        if (
-            _is_within_snapshot(batch.bookmark.offset)
-            or _envelope(batch.values.rpartition(b"\n")[2]).op == "d"
-        ):
+        offset, last = batch.bookmark.offset, _envelope(batch.values.rpartition(b"\n")[2])
+        position = (
+            None
+            if _is_within_snapshot(offset)
+            else self._upstream.position_at(offset, last.op, self._position)
+        )
+        if position is None:
             self._feed.flush()
             return False
-        position = self._upstream.position_at(batch.bookmark.offset, self._position)
         if position != self._position:
             self._feed.remember(position=position)
         self._feed.settle()

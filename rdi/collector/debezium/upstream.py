@@ -49,8 +49,9 @@ class Upstream:
     def offset_at(self, position: str) -> str:
         return position
 
-    def position_at(self, offset: str, earlier: str) -> str:
-        return offset
+    def position_at(self, offset: str, op: str | None, earlier: str) -> str | None:
+        """None after a delete: it may be half of a key change, whose create has the same offset."""
+        return None if op == "d" else offset
 
     def has_caught_up(self, position: str, quiet_heartbeats: int, is_recent: bool) -> bool:
         """`is_recent` tells of a change that was committed after the start."""

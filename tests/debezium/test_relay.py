@@ -1,0 +1,147 @@
+"""The relay, between a scripted SQL Server connector and a feed that keeps all it is given."""
+
+import contextlib
+import json
+
+import pytest
+
+from rdi.collector.cycles import Outage
+from rdi.collector.debezium import relay
+from rdi.collector.debezium.failures import PositionLost, judge
+from rdi.collector.debezium.messages import Batch, Bookmark, Cause
+from rdi.collector.debezium.upstream import Upstream
+from rdi.errors import ConfigurationError, RdiError
+from rdi.report import Collecting
+from tests.debezium.test_settings import source
+
+HEARTBEAT = ({"serverName": "db"}, {"ts_ms": 1})
+IN_SNAPSHOT = {"snapshot": "INITIAL", "snapshot_completed": False}
+
+
+def change(op, table="orders", row=None):
+    origin = {
+        "connector": "sqlserver",
+        "name": "db",
+        "db": "shop",
+        "schema": "dbo",
+        "table": table,
+        "ts_ms": 1,
+    }
+    return {"id": 1}, {"op": op, "source": origin, "after": None if op == "d" else row or {"id": 1}}
+
+
+def batch(offset, *records, history=None):
+    keys, values = ("\n".join(map(json.dumps, column)).encode() for column in zip(*records, strict=True))
+    return Batch(keys, values, Bookmark("key", json.dumps(offset)), history)
+
+
+class Bench:
+    """It is both the feed and, for each run, the engine."""
+
+    def __init__(self):
+        self.stored, self.added, self._unsettled = {}, [], {}
+
+    def run(self, *batches, **settings):
+        self.status, self.notices, self.answers = Collecting(), [], []
+        self._batches = [None, *batches]
+        cycle = relay.Relay(Upstream.of("db", source(**settings)), self)
+        cycle.prepare(False)
+        with contextlib.suppress(Outage):
+            cycle.run()
+
+    def start(self, _, bookmark, history):
+        self.started_with = bookmark and json.loads(bookmark.offset), history
+        return self
+
+    def next_batch(self):
+        if not self._batches:
+            raise Outage
+        return self._batches.pop(0)
+
+    def answer(self, is_stored):
+        self.answers.append((is_stored, self.stored.get("position")))
+
+    def add(self, table, op, events):
+        self.added += [(table, op)] * len(events)
+
+    def remember(self, **state):
+        self._unsettled |= state
+
+    def settle(self):
+        self.stored |= self._unsettled
+
+    flush = close = settle
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    bench = Bench()
+    monkeypatch.setattr(relay, "Engine", bench.start)
+    return bench
+
+
+def test_a_position_is_confirmed_only_once_stored_and_never_within_a_snapshot_or_key_change(bench):
+    bench.run(
+        batch(IN_SNAPSHOT, change("r"), history="create\n"),
+        batch({"at": 1}, change("r"), HEARTBEAT),
+        batch({"at": 2}, change("u"), history="create\nalter\n"),
+        batch({"at": 3}, change("d")),
+    )
+    assert bench.answers == [(False, None), (True, '{"at": 1}'), (True, '{"at": 2}'), (False, '{"at": 2}')]
+    assert bench.added == [("dbo.orders", op) for op in "rrud"]
+    assert (bench.status.sync_mode, bench.status.snapshot) == ("streaming", {"dbo.orders": (2, 2)})
+    bench.run()
+    assert bench.started_with == ({"at": 2}, "create\nalter\n")
+
+
+def test_an_interrupted_snapshot_starts_over_and_removes_what_it_sent(bench):
+    bench.run(batch(IN_SNAPSHOT, change("r"), history="create\n"))
+    assert bench.status.sync_mode == "snapshot"
+    bench.run(batch(IN_SNAPSHOT, change("r", "people")), batch({"at": 1}, HEARTBEAT))
+    assert bench.started_with == (None, "")
+    assert bench.added == [("dbo.orders", "r"), ("dbo.orders", "t"), ("dbo.people", "r")]
+
+
+@pytest.mark.parametrize(("last", "caught_up"), [(HEARTBEAT, True), (change("u"), False)])
+def test_it_has_caught_up_when_only_heartbeats_come(bench, last, caught_up):
+    bench.run(batch({"at": 1}, HEARTBEAT), batch({"at": 1}, HEARTBEAT), batch({"at": 2}, last))
+    assert bench.status.caught_up == caught_up
+
+
+def test_a_table_that_missed_the_snapshot_or_changes_stays_in_the_status(bench):
+    bench.run(batch({"at": 1}, HEARTBEAT), tables={"a": None, "b": None})
+    bench.run(tables={"a": None})
+    assert bench.notices == []
+    bench.run(tables={"a": None, "b": None, "c": None})
+    assert bench.notices[0].message.startswith("b, c: added or changed since the snapshot")
+
+
+def test_another_databases_position_is_refused(bench):
+    bench.run(batch({"at": 1}, HEARTBEAT))
+    with pytest.raises(RdiError, match=r"the stored position is of .* shop, not of .* other"):
+        bench.run(connection={"database": "other"})
+
+
+def test_a_key_column_that_is_not_captured_is_refused_before_any_row_is_sent(bench):
+    with pytest.raises(ConfigurationError, match=r"the key of dbo\.orders holds id, which is not captured"):
+        bench.run(batch(IN_SNAPSHOT, change("r", row={"name": "bolt"})))
+    assert bench.added == []
+
+
+@pytest.mark.parametrize(
+    ("cause", "verdict"),
+    [
+        (Cause(["java.sql.SQLException"], "Connection reset", "08S01"), Outage),
+        (Cause(["com.mongodb.MongoException"], "not primary"), Outage),
+        (Cause(["java.sql.SQLException"], "Invalid column name", "42S22"), RdiError),
+        (Cause(["java.lang.IllegalArgumentException"], "Unexpected value"), RdiError),
+        (Cause(["Exception"], "starting at 5, but this is no longer available on the server."), PositionLost),
+        (Cause(["Exception"], "None of the log files contain offset SCN: 5"), PositionLost),
+        (Cause(["com.mongodb.MongoException"], "error 286 (ChangeStreamHistoryLost)"), PositionLost),
+    ],
+)
+def test_only_outages_are_retried(cause, verdict):
+    wrapper = Cause(["ConnectException"], "An exception occurred. This connector will be stopped.")
+    error = judge("db", [wrapper, cause], "", str)
+    assert type(error) is verdict
+    assert cause.message in str(error) and wrapper.message not in str(error)
