@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Protocol
 
 from rdi.errors import ConfigurationError
@@ -49,14 +50,18 @@ class Browser(Protocol):
 
 def pick_table(wanted: str, captured: Collection[str]) -> str:
     """The one of these schema.table names that `wanted` means. The exact spelling wins."""
-    plain = wanted.replace('"', "").replace("`", "")
-    for fold in (str, str.lower):
-        whole = [name for name in captured if fold(name) in (fold(wanted), fold(plain))]
-        found = whole or [name for name in captured if fold(name).endswith(f".{fold(plain)}")]
+    spellings = wanted, wanted.replace('"', "").replace("`", "")
+    for fold, spelling in product((str, str.lower), spellings):
+        whole = [name for name in captured if fold(name) == fold(spelling)]
+        found = whole or [name for name in captured if fold(name).endswith(f".{fold(spelling)}")]
         if len(found) > 1:
             raise ConfigurationError(f"{wanted} could be {' or '.join(found)}", "name its schema too")
         if found:
             return found[0]
+    raise not_captured(wanted, captured)
+
+
+def not_captured(wanted: str, captured: Collection[str]) -> ConfigurationError:
     near = closest(wanted, captured)
     remedy = f"did you mean {near}?" if near else "add it under the source's `tables`"
-    raise ConfigurationError(f"the source captures no table {wanted}", remedy)
+    return ConfigurationError(f"the source captures no table {wanted}", remedy)

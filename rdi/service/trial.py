@@ -2,24 +2,23 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from rdi.collector import kinds
-from rdi.collector.browsing import pick_table
 from rdi.errors import ConfigurationError
 from rdi.pipeline.config import RedisConnection
 from rdi.pipeline.draft import Draft, read_folder
-from rdi.pipeline.jobs import Job, Lookup
+from rdi.pipeline.jobs import Lookup
 from rdi.pipeline.load import validate
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.problems import Place
 from rdi.pipeline.references import names_in, resolve
-from rdi.pipeline.selectors import literals
 from rdi.service.records import source_names
 from rdi.service.secrets import SecretStore, with_tls_secrets
+from rdi.service.trial_subject import Subject
 from rdi.service.validation import check_lookups, impatient_stages
 from rdi.state import StateFolder
 from rdi.store.keys import Keys
@@ -32,7 +31,6 @@ from rdi.transform.values import Row
 
 # Stands for a setting of a server that the trial does not connect to. It passes as a name and as a port.
 _UNUSED = "1"
-_USUAL_SCHEMAS = {"postgresql": "public", "sqlserver": "dbo"}
 
 
 class Given(NamedTuple):
@@ -55,90 +53,64 @@ class Trial:
         self._variables = _stored_secrets(state_folders, pipeline_name, draft) | dict(os.environ)
         self._draft = replace(draft, content=with_tls_secrets(draft.content, self._variables))
         self._remark = remark
-        self._pipeline = self._load(connecting_to=None)
-        self._job = next((job for job in self._pipeline.jobs if _is_called(job, subject)), None)
-        self._table = _table_of(self._job) if self._job else subject
-        first, _, rest = self._table.partition(".")
-        if "." in rest and first in self._pipeline.config.sources:  # as a stream or a DLQ is named
-            source, self._table = source or first, rest
-        self._source = self._choose_source(source)
+        self._pipeline = self._load()
+        self._source = Subject(self._pipeline, subject, source).source_name
+        self._pipeline = self._load(*self._deciding_places())
+        self._subject = Subject(self._pipeline, subject, self._source)
 
-    def _load(self, connecting_to: Place | None) -> Pipeline:
-        """Only the servers that we connect to need their references set."""
+    def _deciding_places(self) -> Iterator[Place]:
+        """The source's settings that decide on the job and the key, so that nothing may stand in for them."""
+        source = "sources", self._source
+        yield *source, "tables"
+        if any(job.source.db for job in self._pipeline.jobs):
+            yield *source, "connection", "database"
+            yield *source, "databases"
+        if any(job.source.schema_ for job in self._pipeline.jobs):
+            yield *source, "schemas"
+
+    def _load(self, *used: Place) -> Pipeline:
+        """Of the servers' settings, only those in use need their references set."""
         unused, needed = set[str](), set[str]()
         for place in resolve(self._draft, self._variables)[1]:
             is_server = place[0] in ("sources", "targets")
-            is_unused = is_server and place[: len(connecting_to or ())] != connecting_to
+            is_unused = is_server and not any(place[: len(each)] == each for each in used)
             (unused if is_unused else needed).update(names_in(self._draft.find(place)[1]))
         stand_ins = dict.fromkeys(unused - needed, _UNUSED)
         return validate(self._draft, stand_ins | self._variables, check_expression)
-
-    def _choose_source(self, given: str | None) -> str:
-        names = list(self._pipeline.config.sources)
-        wanted = [given] if given else literals(self._job.source.server_name or []) if self._job else []
-        chosen = [name for name in names if name in wanted] or ([] if given else names)
-        listing = [name for name in chosen if self._listed_as(name)]
-        if len(chosen := listing or chosen) != 1:
-            choices = ", ".join(names) or "config.yaml has none"
-            raise ConfigurationError(
-                f"cannot tell which source has {self._table}", f"pass --source ({choices})"
-            )
-        return chosen[0]
-
-    def _listed_as(self, source: str) -> str | None:
-        tables = self._pipeline.config.sources[source].tables
-        for spelling in (self._table, self._table.partition(".")[2]):
-            try:
-                return pick_table(spelling, tables)
-            except ConfigurationError:
-                continue
-        return None
 
     def of_source_row(self, where: Mapping[str, str]) -> Preview:
         source = self._load(("sources", self._source)).config.sources[self._source]
         if source.type == "external":
             raise ConfigurationError(f"the source {self._source} is external", "give a row with --row")
         with kinds.module_for(self._source, source).browse(self._source, source) as browser:
-            _, key, value = browser.sample(self._table, where)
+            _, key, value = browser.sample(str(self._subject.name), where)
         record = events.decode(0, key, value)
         assert record
-        return self._run(record.origin, key, value)
+        return self._run(record.origin, [(key, value)])
 
     def of_given(self, given: Given) -> Preview:
-        source = self._pipeline.config.sources[self._source]
-        listed = self._listed_as(self._source)
-        row = given.after or given.before or {}
-        columns = given.key or (listed and source.tables[listed].keys) or []
+        before, after = given.before, given.after
+        row = after or before or {}
+        columns = given.key or self._subject.listed()[1].keys or []
+        origin = self._subject.origin()
         if not columns:
             columns = ["id" if "id" in row else next(iter(row))]
             self._remark(f"taking {columns[0]} for the table's key; --key names another")
         if lacking := [column for column in columns if column not in row]:
             raise ConfigurationError(f"the row lacks its key column {lacking[0]}")
-        origin = self._origin(max(listed or "", self._table, key=lambda name: name.count(".")))
-        return self._run(
-            origin, *sample_entry({"before": given.before, "after": given.after}, True, origin, columns)
-        )
+        changes: list[Row] = [{"before": before, "after": after}]
+        if before and after and any(before.get(column, after[column]) != after[column] for column in columns):
+            self._remark("the key changes, which a collector sends as a delete and an insert")
+            changes = [{"before": after | before}, {"after": after}]
+        return self._run(origin, [sample_entry(change, True, origin, columns) for change in changes])
 
-    def _origin(self, table: str) -> events.Origin:
-        source = self._pipeline.config.sources[self._source]
-        kind = source.connection.type if source.connection else ""
-        selected = self._job.source if self._job else None
-        namespace, _, name = table.rpartition(".")
-        named = literals(selected.db or []) if selected else []
-        databases = [getattr(source.connection, "database", None), *named, *source.databases]
-        db = next(filter(None, databases), None)
-        if kind in ("mysql", "mariadb", "mongodb"):
-            return events.Origin(name=self._source, db=namespace or db, table=name)
-        schema = namespace or next(iter(source.schemas), _USUAL_SCHEMAS.get(kind))
-        return events.Origin(name=self._source, db=db, schema=schema, table=name)
-
-    def _run(self, origin: events.Origin, key: bytes, value: bytes) -> Preview:
+    def _run(self, origin: events.Origin, entries: list[tuple[bytes, bytes]]) -> Preview:
         sources = self._pipeline.config.sources
         table = identify(origin, "", sources)
         job = self._pipeline.job_for(server_names(table, sources), table.db, table.schema, table.name)
-        if self._job and job is not self._job:
+        if self._subject.job and job is not self._subject.job:
             raise ConfigurationError(
-                f"{self._job.file} does not select {table}", "correct the job's `source`"
+                f"{self._subject.job.file} does not select {table}", "correct the job's `source`"
             )
         self._remark(
             f"{table} goes through {job.file}" if job else f"{table} has no job, so the defaults apply"
@@ -151,7 +123,9 @@ class Trial:
             with impatient_stages(Deployment("", Keys(""), no_database, pipeline)) as stages:
                 if job:
                     await check_lookups(stages, job)
-                return await preview_entry(pipeline, origin, key, value, stages.ask)
+                previews = [await preview_entry(pipeline, origin, *entry, stages.ask) for entry in entries]
+            fault = next((each.fault for each in previews if each.fault), None)
+            return Preview(previews[-1].row, [write for each in previews for write in each.writes], fault)
 
         return asyncio.run(run())
 
@@ -161,15 +135,3 @@ def _stored_secrets(folders: Iterable[Path], pipeline: str, draft: Draft) -> dic
         if os.access(folder / "secrets", os.R_OK):
             return SecretStore(StateFolder(folder)).variables(pipeline, source_names(draft.content))
     return {}
-
-
-def _is_called(job: Job, subject: str) -> bool:
-    file = Path(job.file)
-    return subject == job.name or Path(subject).name == file.name
-
-
-def _table_of(job: Job) -> str:
-    tables = [] if job.source.is_default else literals(job.source.table or [])
-    if not tables:
-        raise ConfigurationError(f"{job.file} names no one table", "name a table in its place")
-    return ".".join([*literals(job.source.schema_ or [])[:1], tables[0]])

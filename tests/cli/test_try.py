@@ -71,6 +71,10 @@ def test_updates_deletes_and_filtered_rows(attempt):
     [
         (["orders", "--row", "{id: 1}"], 2, "--row is not JSON"),
         (["orders", "--row", "[1]"], 2, "must be an object"),
+        (["items", "--row", '{"id": NaN}'], 2, "--row is not JSON"),
+        (["items", "--row", r'{"id": "\ud800"}'], 2, "--row is not JSON"),
+        (["items", "--where", "id=\udcff"], 2, "not UTF-8"),
+        (["items", "--where", "id=1", "--where", "id=2"], 2, "names id twice"),
         (["orders", "--row", '{"id": 1}'], 2, "lacks its key column code"),
         (["items", "--row", '{"id": null}'], 1, "rejected at output[0]"),
         (["orders", "--where", "id"], 2, "names no value"),
@@ -118,3 +122,104 @@ def test_the_secrets_of_a_service_on_this_machine_are_used(cli, attempt, postgre
     cli("set-secret", "PASSWORD", "--db", "shop", postgres.password)
     config = UNSET | {"sources": {"shop": postgres.source({"password": "${SHOP_DB_PASSWORD}"})}}
     assert attempt(config, [], "items").writes[-1] == ("HSET", "items:id:1", {"id": "1"})
+
+
+def listing(*tables, **connection):
+    """A config whose one source lists these tables, each with the key `code`."""
+    source = UNSET["sources"]["shop"]
+    own = {
+        "connection": source["connection"] | connection,
+        "tables": {name: {"keys": ["code"]} for name in tables},
+    }
+    return UNSET | {"sources": {"shop": own}}
+
+
+ROW = "--row", '{"id": 1, "code": "a"}'
+
+
+@pytest.mark.parametrize(
+    ("config", "job", "subject", "key"),
+    [
+        (listing(), None, "orders", "orders:id:1"),
+        (listing(type="mariadb"), None, "orders", "orders:id:1"),
+        (listing('"a.b"."c.d"'), None, '"a.b"."c.d"', "c.d:code:a"),
+        (listing('public."Odd"'), None, "odd", "Odd:code:a"),
+        (listing('public.we"ird'), None, 'we"ird', 'we"ird:code:a'),
+        (listing("orders"), None, "public.orders", "orders:code:a"),
+        (listing(), {"table": "regex:ord.*"}, "orders", "orders:id:1"),
+        (listing(), {"table": ["items", "orders"]}, "orders", "orders:id:1"),
+        (listing(), {"table": "c.d"}, "job1.yaml", "c.d:id:1"),
+        (listing("a.o", "b.o", type="mysql"), {"db": "b", "table": "o"}, "job1.yaml", "o:code:a"),
+    ],
+)
+def test_a_given_row_gets_the_name_and_the_key_of_its_table(attempt, config, job, subject, key):
+    jobs = [{"name": "orders", "source": job}] if job else []
+    assert attempt(config, jobs, subject, *ROW).writes[-1][1] == key
+
+
+@pytest.mark.parametrize(
+    ("config", "subject", "message"),
+    [
+        (
+            listing("sales.orders"),
+            "other.orders",
+            "captures no table other.orders; did you mean sales.orders",
+        ),
+        (listing("a.orders", "b.orders"), "orders", "could be a.orders or b.orders"),
+        (listing(), "jobs/typo.yaml", "has no job jobs/typo.yaml"),
+        (listing(), "", "names no table"),
+    ],
+)
+def test_no_key_is_shown_for_a_table_that_is_in_doubt(attempt, config, subject, message):
+    assert message in attempt(config, [], subject, *ROW, status=2).err
+
+
+def test_a_reference_that_decides_on_the_job_must_be_set(attempt, monkeypatch):
+    config, jobs = listing(database="${SHOP_NAME}"), [{"source": {"db": "shop", "table": "orders"}}]
+    assert "${SHOP_NAME}, which is not set" in attempt(config, jobs, "orders", *ROW, status=2).err
+    monkeypatch.setenv("SHOP_NAME", "shop")
+    assert "goes through" in attempt(config, jobs, "orders", *ROW).err
+
+
+def test_a_changed_primary_key_removes_the_old_key(attempt):
+    writes = attempt(listing(), [], "orders", "--before", '{"id": 2}', *ROW).writes
+    assert [each[:2] for each in writes] == [("DEL", "orders:id:2"), ("HSET", "orders:id:1")]
+
+
+def test_each_data_type_from_two_sources_is_what_a_run_writes(attempt, postgres, mariadb, json_pipeline):
+    outputs = {
+        "json": {},
+        "string": {"args": {"value": "v"}},
+        "set": {"args": {"member": "v"}},
+        "sorted_set": {"args": {"member": "v", "score": "id"}},
+        "stream": {},
+    }
+    for table in [*outputs, 'we""ird']:
+        postgres.sql(f"""
+            CREATE TABLE "{table}" (id int PRIMARY KEY, v text, price numeric(6,2));
+            ALTER TABLE "{table}" REPLICA IDENTITY FULL; INSERT INTO "{table}" VALUES (1, 'é', 1.5)""")
+    mariadb.query(f"CREATE TABLE {mariadb.database}.visits (id int PRIMARY KEY, at datetime)")
+    mariadb.query(f"INSERT INTO {mariadb.database}.visits VALUES (1, '2026-01-02')")
+    jobs = [
+        {
+            "source": {"server_name": "pg", "table": kind},
+            "output": [{"uses": "redis.write", "with": {"data_type": kind} | settings}],
+        }
+        for kind, settings in outputs.items()
+    ]
+    tables = [*outputs, 'we"ird']
+    sources = {
+        "pg": postgres.source(tables={f"public.{name}": None for name in tables}),
+        "my": mariadb.source(),
+    }
+    config = {"sources": sources, "targets": {"target": connection_to(json_pipeline.target)}}
+    as_stored = {
+        "SADD": lambda member: {member},
+        "ZADD": lambda scores: {member: float(score) for member, score in scores.items()},
+        "XADD": lambda fields: [fields],
+    }
+    shown = [attempt(config, jobs, table).writes[-1] for table in [*tables, "visits"]]
+    json_pipeline.configure(*jobs, sources=sources)
+    assert json_pipeline.drain() == {
+        key: as_stored[command](value) if command in as_stored else value for command, key, value in shown
+    }

@@ -62,7 +62,7 @@ def try_row(
     if is_given:
         outcome = trial.of_given(Given(_row("--before", before), _row("--row", row), key or []))
     else:
-        outcome = trial.of_source_row(dict(map(_condition, where or [])))
+        outcome = trial.of_source_row(_conditions(where or []))
     if fault := outcome.fault:
         raise RdiError(f"the row is rejected at {fault.step}: {fault.reason}")
     if not outcome.writes:
@@ -78,20 +78,31 @@ def _cell(value: Any) -> str | None:
 
 
 def _row(flag: str, text: str | None) -> dict[str, Any] | None:
+    import msgspec
+
     if text is None:
         return None
     remedy = """write it as '{"id": 1, "name": "Ada"}'"""
     try:
-        row = json.loads(sys.stdin.buffer.read() if text == "-" else text)
-    except (ValueError, RecursionError) as error:
+        row = msgspec.json.decode(sys.stdin.buffer.read() if text == "-" else text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise ConfigurationError(f"{flag} is not JSON: {error}", remedy) from None
     if not (row and isinstance(row, dict)):
         raise ConfigurationError(f"{flag} must be an object with the row's columns", remedy)
     return row
 
 
-def _condition(text: str) -> tuple[str, str]:
-    column, equals, value = text.partition("=")
-    if not (column and equals):
-        raise ConfigurationError(f"--where {text} names no value", "write it as id=42")
-    return column.strip(), value
+def _conditions(texts: list[str]) -> dict[str, str]:
+    conditions: dict[str, str] = {}
+    for text in texts:
+        try:
+            text.encode()
+        except UnicodeError:
+            raise ConfigurationError("--where is not UTF-8 text") from None
+        column, equals, value = text.partition("=")
+        if not (column and equals):
+            raise ConfigurationError(f"--where {text} names no value", "write it as id=42")
+        if (column := column.strip()) in conditions:
+            raise ConfigurationError(f"--where names {column} twice", "one row is tried at a time")
+        conditions[column] = value
+    return conditions
