@@ -12,7 +12,6 @@ from bson import Binary, Decimal128, Int64, ObjectId
 from rdi.store.keys import Keys
 from tests.debezium.bridged import QUICK_JAVA
 from tests.support.mongodb import MongoServer, as_hash, without_nulls
-from tests.support.processors import FLINK
 from tests.transform.harness import job, write
 
 pytestmark = [pytest.mark.sources, pytest.mark.timeout(400)]
@@ -170,7 +169,7 @@ def test_restarts_and_kills_under_writes(server, shop, json_pipeline):
     assert_equal(shop, pipeline)
 
 
-@pytest.mark.parametrize("processor", ["classic", FLINK])
+@pytest.mark.parametrize("processor", ["classic", "flink"])
 def test_partial_updates_and_the_lua_merge(server, shop, json_pipeline, processor):
     fill(shop)
     settings = {"capture.mode": "change_streams_with_pre_image", "value.converter.schemas.enable": True}

@@ -46,6 +46,8 @@ def test_selection(make_source, given, databases, collections, target):
     [
         ({"connection": {"connection_string": "u:secret@host"}}, "must start with mongodb://"),
         ({"databases": ["a", "b"], "tables": {"x": None}}, "tables.x: names none"),
+        ({"connection": {"connection_string": "mongodb://u:a@secret/b@127.0.0.1"}}, "its login holds"),
+        ({"connection": {"connection_string": "mongodb://u:secret/b@127.0.0.1"}}, "its login holds"),
         ({"schemas": ["a"]}, "MongoDB has none"),
         ({"tables": {"a.x": {"keys": ["k"]}}}, "`keys` is not for MongoDB"),
         ({"tables": {"a.x": {"snapshot_sql": "SELECT 1"}}}, "`snapshot_sql` is not for MongoDB"),

@@ -105,6 +105,13 @@ def _refuse_mistakes(source: Source) -> None:
     url = connection_of(source).connection_string.get_secret_value()
     if not url.startswith(("mongodb://", "mongodb+srv://")):
         raise ConfigurationError("connection.connection_string: must start with mongodb:// or mongodb+srv://")
+    login, _, hosts = url.partition("://")[2].partition("@")
+    # A driver would take a part of such a password for the host.
+    if hosts and "/?" not in login and ("/" in login or "?" in login or "@" in hosts.partition("?")[0]):
+        raise ConfigurationError(
+            "connection.connection_string: its login holds @, / or ?",
+            "percent-encode it, or give it as `user` and `password`",
+        )
     if source.schemas:
         raise ConfigurationError("schemas: MongoDB has none", "list its databases under `databases`")
     for entry, table in source.tables.items():
