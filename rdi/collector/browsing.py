@@ -1,6 +1,6 @@
 """A look into a source database, for choosing its tables and trying jobs. It changes nothing."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Protocol
@@ -51,7 +51,8 @@ class Browser(Protocol):
 def pick_table(wanted: str, captured: Collection[str]) -> str:
     """The one of these schema.table names that `wanted` means. The exact spelling wins."""
     spellings = wanted, wanted.replace('"', "").replace("`", "")
-    for fold, spelling in product((str, str.lower), spellings):
+    folds: list[Callable[[str], str]] = [str, str.lower]
+    for fold, spelling in product(folds, spellings):
         whole = [name for name in captured if fold(name) == fold(spelling)]
         found = whole or [name for name in captured if fold(name).endswith(f".{fold(spelling)}")]
         if len(found) > 1:

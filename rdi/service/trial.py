@@ -91,7 +91,7 @@ class Trial:
     def of_given(self, given: Given) -> Preview:
         before, after = given.before, given.after
         row = after or before or {}
-        columns = given.key or self._subject.listed()[1].keys or []
+        columns = given.key or self._subject.key()
         origin = self._subject.origin()
         if not columns:
             columns = ["id" if "id" in row else next(iter(row))]

@@ -40,7 +40,11 @@ class Subject:
         if not self.name.table:
             raise ConfigurationError(f"{text!r} names no table", "write it as orders or public.orders")
 
-    def listed(self) -> tuple[Name, Table]:
+    def key(self) -> list[str]:
+        """Empty if only the database can tell."""
+        return self._listed()[1].keys or (["_id"] if _kind(self._source) == "mongodb" else [])
+
+    def _listed(self) -> tuple[Name, Table]:
         """Its name and its options as `tables` has them. A source that lists no table may have any."""
         entries = self._entries_in(self._source)
         if len(entries) > 1:
@@ -53,7 +57,7 @@ class Subject:
         return self.name, Table()
 
     def origin(self) -> Origin:
-        source, (namespace, table) = self._source, self.listed()[0]
+        source, (namespace, table) = self._source, self._listed()[0]
         selected = literals(self.job.source.db or []) if self.job else []
         db = next(filter(None, [getattr(source.connection, "database", None), *selected]), None)
         if _kind(source) in _WITHOUT_SCHEMAS:

@@ -181,6 +181,12 @@ def test_a_reference_that_decides_on_the_job_must_be_set(attempt, monkeypatch):
     assert "goes through" in attempt(config, jobs, "orders", *ROW).err
 
 
+def test_a_document_is_keyed_by_its_own_id(attempt):
+    connection = {"type": "mongodb", "connection_string": "${URL}"}
+    config = UNSET | {"sources": {"shop": {"connection": connection, "databases": ["shop"]}}}
+    assert attempt(config, [], "users", "--row", '{"id": 1, "_id": "a"}').writes[-1][1] == "users:_id:a"
+
+
 def test_a_changed_primary_key_removes_the_old_key(attempt):
     writes = attempt(listing(), [], "orders", "--before", '{"id": 2}', *ROW).writes
     assert [each[:2] for each in writes] == [("DEL", "orders:id:2"), ("HSET", "orders:id:1")]
