@@ -1,14 +1,14 @@
 """The PostgreSQL collector, as `kinds.Kind` describes one."""
 
 import logging
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 import psycopg
 from psycopg.errors import CharacterNotInRepertoire, UntranslatableCharacter
 
-from rdi.collector.cycles import CATALOG_SECONDS, RESET, TablesChanged
+from rdi.collector.cycles import RESET, Outage, repeat
 from rdi.collector.feed import Feed
 from rdi.collector.postgres import checks, slots
 from rdi.collector.postgres.browser import browse as browse
@@ -22,8 +22,6 @@ from rdi.collector.table_checks import Finding, KeyedTable
 from rdi.errors import RdiError
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.sources import Source
-from rdi.report import Trouble
-from rdi.store.retry import pauses
 from rdi.store.stages import Deployment
 
 log = logging.getLogger(__name__)
@@ -31,20 +29,12 @@ log = logging.getLogger(__name__)
 
 def collect(deployment: Deployment, source_name: str, feed: Feed) -> None:
     settings = Settings.of(deployment.name, source_name, deployment.pipeline.config.sources[source_name])
-    waits = pauses(deployment.pipeline.config.processors)
-    snapshot_again = settings.snapshot_mode == "always"
-    while True:
-        began = time.monotonic()
+
+    @contextmanager
+    def open_cycle() -> Iterator[Cycle]:
         try:
-            feed.while_held_up = None
-            feed.settle()
             with settings.connect() as catalog:
-                cycle = Cycle(catalog, settings, deployment.pipeline, feed)
-                cycle.prepare(snapshot_again)
-                snapshot_again = False
-                cycle.run()
-        except TablesChanged:
-            log.info("the captured tables changed")
+                yield Cycle(catalog, settings, deployment.pipeline, feed)
         except psycopg.Error as error:
             if error.diag.source_function == "get_publication_oid":
                 # The log is decoded with the catalogs of its own time, so making one now does not help.
@@ -54,14 +44,9 @@ def collect(deployment: Deployment, source_name: str, feed: Feed) -> None:
             if isinstance(error, CharacterNotInRepertoire | UntranslatableCharacter):
                 message = f"source {source_name} has text that is not Unicode: {error.diag.message_primary}"
                 raise RdiError(message, f"correct the row, then {RESET}") from None
-            feed.status.connected = False
-            feed.outage = Trouble(
-                f"source {source_name}: {one_line(error)}", "it is retried, and nothing is lost"
-            )
-            log.warning("%s; trying again, nothing is lost", feed.outage.message)
-            if time.monotonic() > began + CATALOG_SECONDS:
-                waits = pauses(deployment.pipeline.config.processors)
-            time.sleep(next(waits))
+            raise Outage(f"source {source_name}: {one_line(error)}") from None
+
+    repeat(open_cycle, deployment.pipeline, feed, snapshot_again=settings.snapshot_mode == "always")
 
 
 def survey(
