@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rdi.errors import ConfigurationError
 from rdi.pipeline import jobs
@@ -12,7 +12,7 @@ from rdi.transform import blocks
 from rdi.transform.compiler import Compiler
 from rdi.transform.evaluation import Evaluator
 from rdi.transform.expressions import Path
-from rdi.transform.lookup import Command
+from rdi.transform.lookup import no_lookup
 from rdi.transform.plan import Plan
 from rdi.transform.tables import Table, server_names
 
@@ -52,7 +52,7 @@ class RowFacts(NamedTuple):
 class TableChecks:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._compiler = Compiler(pipeline, {}, _no_lookup)
+        self._compiler = Compiler(pipeline, {}, no_lookup)
 
     def alone(self, table: KeyedTable, rows: RowFacts) -> Iterator[Problem]:
         try:
@@ -165,7 +165,3 @@ def _reads(job: jobs.Job) -> Iterator[Path]:
                 yield from (path for field in step.fields for path in Evaluator.of(field).reads)
             case jobs.Map():
                 yield from blocks.Map("", step, full_rows=False).inputs({()})
-
-
-async def _no_lookup(connection: str, commands: list[Command]) -> list[Any]:
-    raise AssertionError("plans are only inspected here, never run")
