@@ -1,7 +1,10 @@
 """Whatever is stopped or killed, and whenever, the target ends equal to the tables."""
 
+import contextlib
 import random
 import time
+
+import pymysql
 
 from tests.mysql.collecting import configure, copies
 from tests.postgres.items import FEW_MEGABYTES
@@ -22,8 +25,18 @@ def mishaps(server, pipeline):
         lambda: server.execute("FLUSH BINARY LOGS"),
         restart_the_run,
         kill_the_server,
-        server.restart,
+        *([server.restart] if server.flavor == "mariadb" else []),  # MySQL takes long to start
     ]
+
+
+def kill_the_sessions(server):
+    """Those of the load too, which connects again."""
+    others = "id <> connection_id() AND user = %s"
+    for (session,) in server.query(
+        f"SELECT id FROM information_schema.processlist WHERE {others}", [server.user]
+    ):
+        with contextlib.suppress(pymysql.OperationalError):  # it has ended meanwhile
+            server.execute("KILL %s", [session])
 
 
 def assert_nothing_went_wrong(server, pipeline):
@@ -37,13 +50,13 @@ def assert_nothing_went_wrong(server, pipeline):
 def test_kills_during_the_snapshot(either_mysql, pipeline):
     bank.create(server := either_mysql)
     configure(pipeline, server, advanced=FEW_MEGABYTES)
-    kill_the_collector, rotate, _, kill_the_server, _ = mishaps(server, pipeline)
+    kill_the_collector, rotate, *_ = mishaps(server, pipeline)
     pipeline.target.freeze()
     with bank.load(server):
         run = pipeline.start()
         run.wait_for_log("slowing down")
         assert copies(pipeline, server, "accounts") == 0
-        for mishap in (rotate, kill_the_collector, kill_the_server):
+        for mishap in (rotate, kill_the_collector, lambda: kill_the_sessions(server)):
             time.sleep(0.3)  # the load deletes and moves rows that the snapshot has already sent
             mishap()
         pipeline.target.thaw()

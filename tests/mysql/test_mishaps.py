@@ -1,6 +1,7 @@
 """What the binary log can hold, or lose, that must leave no wrong key."""
 
 import pytest
+import trustme
 
 from tests.mysql.collecting import configure, copies, failure, fill, position, purge, shop_on
 from tests.postgres.items import FEW_MEGABYTES, names, wait_for
@@ -66,9 +67,10 @@ def test_changes_without_whole_rows_lead_to_a_new_copy(either_mysql, pipeline):
         mirror.wait_until_equal(server, shop, ["item", "part"])
 
 
-def test_a_large_transaction_and_a_large_row_under_backpressure(start_mariadb, pipeline):
-    server = start_mariadb(net_write_timeout=1, binlog_checksum="NONE")
-    shop = shop_on(server, pipeline, advanced=FEW_MEGABYTES)
+def test_a_large_transaction_and_a_large_row_over_tls_under_backpressure(start_mariadb, pipeline, tmp_path):
+    trustme.CA().issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "pem")
+    server = start_mariadb(net_write_timeout=1, binlog_checksum="NONE", ssl_cert=pem, ssl_key=pem)
+    shop = shop_on(server, pipeline, advanced=FEW_MEGABYTES | {"source": {"database.ssl.mode": "required"}})
     run = shop.start()
     run.wait_for_log("streaming from")
     shop.target.freeze()

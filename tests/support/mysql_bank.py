@@ -55,7 +55,9 @@ class Load:
 
     def _write(self, seeded):
         while not self._is_over.wait(0.05):
-            outage = contextlib.suppress(pymysql.OperationalError, pymysql.InternalError)
+            outage = contextlib.suppress(
+                pymysql.OperationalError, pymysql.InternalError, pymysql.InterfaceError
+            )
             with outage, self._database.connect(autocommit=False) as connection:
                 while not self._is_over.wait(self._pause):
                     self._transact(connection, self._statements(seeded))

@@ -58,9 +58,8 @@ class Changes:
                 self._send_rows(maps[body[:6]], kind, body, Place(transaction.file, offset, *origin))
             else:
                 query = kinds.query(kind, body)
-                self._obey(
-                    effect_of(query.text, query.database), flags, Place(transaction.file, offset, *origin)
-                )
+                effect = effect_of(query.text, query.database, query.sql_mode)
+                self._obey(effect, flags, Place(transaction.file, offset, *origin))
 
     def _send_rows(self, table_map: TableMap, kind: int, body: bytes, place: Place) -> None:
         if not (table := self._table_of(table_map)):

@@ -14,9 +14,7 @@ from rdi.collector.mysql.binlog import Binlog
 from rdi.collector.mysql.catalog import Table, fingerprint
 from rdi.collector.mysql.changes import Changes
 from rdi.collector.mysql.checks import survey
-from rdi.collector.mysql.dump import PATIENT_SESSION
 from rdi.collector.mysql.failures import is_outage, reason
-from rdi.collector.mysql.login import query
 from rdi.collector.mysql.position import Gap, MySqlGtids, Position
 from rdi.collector.mysql.settings import Connection, Settings
 from rdi.collector.mysql.snapshot import Snapshot, in_groups
@@ -35,14 +33,13 @@ class Cycle:
     """Lasts until a connection breaks or the tables change."""
 
     def __init__(self, catalog: Connection, settings: Settings, pipeline: Pipeline, feed: Feed) -> None:
-        query(catalog, PATIENT_SESSION)
         self._catalog = catalog
         self._binlog = Binlog(catalog)
         self._settings = settings
         self._pipeline = pipeline
         self._feed = feed
         self._state = State.read(feed.stored) or State()
-        self._fingerprint = fingerprint(catalog)
+        self._fingerprint = fingerprint(catalog, settings.selection)
         self._tables = self._survey()
 
     def _survey(self) -> list[Table]:
@@ -127,7 +124,7 @@ class Cycle:
             except pymysql.Error as error:
                 if is_outage(error) or error.args[0] in _PASSING:
                     raise
-                if fingerprint(self._catalog) != self._fingerprint:
+                if fingerprint(self._catalog, self._settings.selection) != self._fingerprint:
                     raise TablesChanged from None
                 # Another try would read the whole table again, only to fail at the same row.
                 remedy = "correct the row" + (" or the table's `snapshot_sql`" if table.snapshot_sql else "")
@@ -153,7 +150,7 @@ class Cycle:
         return Stream(self._settings, self._binlog, changes, self._feed, start, self._watch_catalog)
 
     def _watch_catalog(self) -> None:
-        if (seen := fingerprint(self._catalog)) != self._fingerprint:
+        if (seen := fingerprint(self._catalog, self._settings.selection)) != self._fingerprint:
             self._fingerprint = seen
             earlier, self._tables = self._tables, self._survey()
             if self._tables != earlier:

@@ -17,8 +17,6 @@ from rdi.collector.mysql.login import query
 from rdi.collector.mysql.position import Gap, MySqlGtids, Position
 from rdi.collector.mysql.settings import Connection, Settings
 
-# Backpressure can stop us reading for any length of time, and the server must not hang up then.
-PATIENT_SESSION = "SET net_write_timeout = 31536000, wait_timeout = 2147483"
 _HEARTBEAT_NANOSECONDS = 500_000_000
 _SILENCE_SECONDS = 60
 _READ_BYTES = 2**18
@@ -111,7 +109,6 @@ def open_dump(settings: Settings, start: Position, is_mariadb: bool, follows: bo
         command = COMMAND.COM_BINLOG_DUMP_GTID
     connection: Any = settings.connect()
     with closing(connection):
-        query(connection, PATIENT_SESSION)
         query(connection, "SET " + ", ".join(f"@{name} = %s" for name in variables), [*variables.values()])
         connection._execute_command(command, request)
         yield Dump(connection, start)

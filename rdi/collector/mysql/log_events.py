@@ -35,12 +35,14 @@ WITHOUT_CHANGES = frozenset({
 
 _maria_gtid = struct.Struct("<QIB").unpack_from
 _query_header = struct.Struct("<8xB2xH").unpack_from
+_sql_mode = struct.Struct("<6xQ").unpack_from  # the status variables begin with the flags, then this
 _STANDALONE = 1
 
 
 class Query(NamedTuple):
     database: str  # the session's default
     text: str
+    sql_mode: int
 
 
 def gtid(kind: int, server_id: int, body: bytes) -> tuple[str | None, bool]:
@@ -55,11 +57,13 @@ def gtid(kind: int, server_id: int, body: bytes) -> tuple[str | None, bool]:
 
 def query(kind: int, body: bytes) -> Query:
     name_length, status_length = _query_header(body)
-    at = (26 if kind == LOAD_QUERY else 13) + status_length
+    status_at = 26 if kind == LOAD_QUERY else 13
+    at = status_at + status_length
+    (sql_mode,) = _sql_mode(body, status_at) if status_length else (0,)
     text = body[at + name_length + 1 :]
     if kind == _COMPRESSED_QUERY:
         text = _inflated(text)
-    return Query(body[at : at + name_length].decode(), text.decode(errors="replace"))
+    return Query(body[at : at + name_length].decode(), text.decode(errors="replace"), sql_mode)
 
 
 def uncompressed_rows(kind: int, body: bytes) -> tuple[int, bytes]:

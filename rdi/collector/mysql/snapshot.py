@@ -7,7 +7,6 @@ from rdi.collector.envelope import now_ms
 from rdi.collector.feed import Feed
 from rdi.collector.mysql.binlog import Binlog
 from rdi.collector.mysql.catalog import Table
-from rdi.collector.mysql.dump import PATIENT_SESSION
 from rdi.collector.mysql.events import Place, SnapshotReader, truncation
 from rdi.collector.mysql.login import query
 from rdi.collector.mysql.position import Position
@@ -41,8 +40,6 @@ class Snapshot:
         self._state = state
         self._feed = feed
         self._start = Position("")
-        query(connection, PATIENT_SESSION)
-        query(connection, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 
     def begin(self) -> None:
         query(self._connection, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 Name = tuple[str, str]  # database and table
 
-_TOKENS = re.compile(
-    r"""
-    /\*M?!\d* | /\*.*?\*/ | (?:--\s|\#)[^\n]* | '(?:[^'\\]+|\\.)*+'  # the server runs what is within /*! */
-    | (?P<quoted> `(?:[^`]|``)*+` | "(?:[^"\\]|\\.|"")*+" ) | (?P<plain> [\w$\x80-\U0010ffff]+ | [.,(] )
-    """,
-    re.DOTALL | re.VERBOSE,
-)
+# The server runs what is within /*! */.
+_TOKENS = r"""
+    /\*M?!\d* | /\*.*?\*/ | (?:--\s|\#)[^\n]* | '(?:{in_single}[^'])*+'
+    | (?P<quoted> `(?:[^`]|``)*+` | "(?:{in_double}[^"]|"")*+" ) | (?P<plain> [\w$\x80-\U0010ffff]+ | [.,(] )
+"""
+_ESCAPE = r"\\.|"
+_ANSI_QUOTES, _NO_BACKSLASH_ESCAPES = 1 << 2, 1 << 20  # of sql_mode
 # All are reserved words, so none can be a table's name.
 _OPTIONS = {"LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO", "TABLE", "IF", "EXISTS"}
 _MOVES_ROWS = {
@@ -23,6 +23,7 @@ _MOVES_ROWS = {
 }  # fmt: skip
 _WRITES = {"INSERT", "REPLACE", "LOAD", "UPDATE", "DELETE", "WITH"}
 _CALLS = {"SELECT", "DO", "CALL"}  # how a stored function's writes are logged
+_ANALYZE_OPTIONS = {"FORMAT", "JSON", "TRADITIONAL", ""}  # a quoted format has no keyword
 _DEFINITIONS = {"CREATE", "ALTER", "DROP", "RENAME"}
 
 
@@ -42,11 +43,13 @@ class Effect:
     is_definition: bool = False
 
 
-def effect_of(text: str, database: str) -> Effect:
-    tokens = _tokens(text)
+def effect_of(text: str, database: str, sql_mode: int = 0) -> Effect:
+    tokens = _tokens(text, sql_mode)
     verb = next(tokens, _Token("", "")).keyword
     if verb == "SET":  # MariaDB's SET STATEMENT ... FOR
         verb = next((next(tokens).keyword for token in tokens if token.keyword == "FOR"), "")
+    if verb == "ANALYZE":  # MariaDB's runs the statement that follows
+        verb = next((token.keyword for token in tokens if token.keyword not in _ANALYZE_OPTIONS), "")
     if verb in _CALLS:
         return Effect(writes_anywhere=True)
     if verb not in {*_WRITES, *_DEFINITIONS, "TRUNCATE"}:
@@ -59,8 +62,10 @@ def effect_of(text: str, database: str) -> Effect:
     return statement.definition(verb)
 
 
-def _tokens(text: str) -> Iterator[_Token]:
-    for match in _TOKENS.finditer(text):
+def _tokens(text: str, sql_mode: int) -> Iterator[_Token]:
+    in_single = "" if sql_mode & _NO_BACKSLASH_ESCAPES else _ESCAPE
+    pattern = _TOKENS.format(in_single=in_single, in_double="" if sql_mode & _ANSI_QUOTES else in_single)
+    for match in re.finditer(pattern, text, re.DOTALL | re.VERBOSE):
         if plain := match["plain"]:
             yield _Token(plain, plain.upper())
         elif quoted := match["quoted"]:
@@ -98,7 +103,9 @@ class _Statement:
             return self.first_name()
         if verb == "LOAD":
             return self.first_name(self._words.index("INTO"))
-        return list(self._names(until={"UPDATE": "SET", "DELETE": "WHERE"}.get(verb)))
+        end = {"UPDATE": "SET", "DELETE": "WHERE"}.get(verb)
+        may_be_in_subquery = "SELECT" in takewhile(lambda word: word != end, self._words)
+        return list(self._names(until=None if may_be_in_subquery else end))
 
     def called(self) -> list[Name]:
         ends = (at for at, word in enumerate(self._words) if word == "(" and at)
@@ -109,6 +116,8 @@ class _Statement:
         replaces = words[:2] == ["OR", "REPLACE"]
         at = 2 if replaces else len(list(takewhile({"ONLINE", "IGNORE"}.__contains__, words)))
         what = words[at] if at < len(words) else ""
+        if verb == "CREATE" and "TABLE" in words[at : at + 2] and "SELECT" in words:
+            effect.called = self.called()  # logged as rows, it would have lost its SELECT
         if what in ("DATABASE", "SCHEMA") and (verb == "DROP" or replaces):
             effect.dropped_database = self.first_name(at + 1)[0][1]
         elif what not in ("TABLE", "TABLES"):

@@ -1,6 +1,8 @@
 """Puts the log's events together into transactions, and keeps the position between them."""
 
 import marshal
+import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from tempfile import SpooledTemporaryFile
@@ -254,4 +256,6 @@ class Assembler:
 
 
 def _savepoint(name: str) -> str:
-    return name.strip('`"').lower()
+    """The server ignores case, and the accents of Latin letters."""
+    letters = unicodedata.normalize("NFD", name.strip('`"').lower())
+    return re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", letters)
