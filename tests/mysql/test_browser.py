@@ -50,6 +50,8 @@ def test_a_sample_is_a_snapshots_event(either_mysql):
     [
         ("items", {"code": "' OR ''='"}, "no such row"),
         ("items", {"no`such": "1"}, "no`such"),
+        ("items", {"id": "1abc"}, "incorrect .* '1abc'"),
+        ("items", {"price": "2x"}, "incorrect .* '2x'"),
         ("log", {}, "no rows"),
         ("itemz", {}, "captures no table"),
     ],

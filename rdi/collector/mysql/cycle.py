@@ -105,6 +105,7 @@ class Cycle:
         start = snapshot.begin_in_log(tables, may_use_gtids=not position or position.gtids is not None)
         if not position:
             self._feed.remember(position=self._binlog.with_gtids(start).as_json())
+            self._watch_catalog()  # the log will not tell what has changed since the survey
         elif not self._shows(start, position):
             raise Outage(f"source {self._settings.source} has sent changes that it has yet to commit")
         self._stream().catch_up(start)

@@ -30,7 +30,7 @@ _MARIADB_TLS_MODES = {
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 60
 _KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}
-# Values must be spelled alike whatever the server's defaults, and a paused snapshot must not be cut off.
+# Values must be spelled alike whatever the server's defaults, and a paused reader must not be cut off.
 # Only MySQL runs the numbered comments, and only MariaDB the last.
 _SET_UP_SESSION = """
 SET time_zone = '+00:00', sql_mode = '', sql_auto_is_null = 0, sql_big_selects = 1, sql_quote_show_create = 1,

@@ -4,7 +4,8 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pymysql.constants import FLAG
+from pymysql import DataError
+from pymysql.constants import ER, FLAG
 
 from rdi.collector.mysql import columns as kinds
 from rdi.collector.mysql.catalog import Table
@@ -56,7 +57,13 @@ class Query:
 
     def first(self, where: Mapping[str, str]) -> Chunks:
         tests = [f"{quote(name)} = {self._connection.escape(value)}" for name, value in where.items()]
-        return self._run(f"{self._select} WHERE {' AND '.join(tests) or 'TRUE'} LIMIT 1")
+        statement = f"{self._select} WHERE {' AND '.join(tests) or 'TRUE'} LIMIT 1"
+        # The server takes '1abc' for the number 1, and only warns.
+        self._connection.query(statement)
+        for _, code, message in self._connection.show_warnings():
+            if code == ER.TRUNCATED_WRONG_VALUE and any(f"'{value}'" in message for value in where.values()):
+                raise DataError(code, message)
+        return self._run(statement)
 
     @contextmanager
     def _unconverted(self) -> Iterator[None]:
