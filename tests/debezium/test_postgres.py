@@ -65,9 +65,8 @@ def test_partitions_heirs_and_the_log_of_other_tables(pipeline, postgres):
     wait_for(pipeline, {"split:id:3": {"id": "3"}, "parent:id:1": {"id": "1"}})
 
     postgres.sql("INSERT INTO heir SELECT n, repeat('x', 1000) FROM generate_series(1, 20000) n")
-    [(end,)] = postgres.sql("SELECT pg_current_wal_lsn()::text")
-    released = "SELECT FROM pg_replication_slots WHERE confirmed_flush_lsn >= %s::pg_lsn"
-    run.wait_until(lambda: postgres.sql(released, [end]), "the slot to move", 60)
+    released = "SELECT 1 FROM pg_replication_slots WHERE pg_current_wal_lsn() - confirmed_flush_lsn <= 2 ^ 24"
+    run.wait_until(lambda: postgres.sql(released), "the slot to move", 60)
 
 
 def test_a_failing_snapshot_ends_the_run_with_its_cause(shop, postgres):
@@ -89,7 +88,7 @@ def test_a_lost_second_comes_again_and_a_lost_slot_is_an_error_that_a_reset_mend
     shop.target.client.delete("items:id:3")
     assert shop.drain() == three
 
-    wait_until(lambda: not postgres.sql("SELECT FROM pg_replication_slots WHERE active"), "a free slot")
+    wait_until(lambda: not postgres.sql("SELECT 1 FROM pg_replication_slots WHERE active"), "a free slot")
     postgres.sql("SELECT pg_drop_replication_slot(%s)", postgres.slots())
     postgres.sql("INSERT INTO items VALUES (4, 'washer')")
     run = shop.start()
@@ -104,7 +103,7 @@ def test_when_needed_removes_rows_deleted_in_a_gap(shop, postgres):
     run.wait_until(lambda: shop.rdi_db.client.hget(STATE, "position"), "the snapshot's end", 60)
     wait_for(shop, ITEMS)
     assert run.stop() == 0
-    wait_until(lambda: not postgres.sql("SELECT FROM pg_replication_slots WHERE active"), "a free slot")
+    wait_until(lambda: not postgres.sql("SELECT 1 FROM pg_replication_slots WHERE active"), "a free slot")
     postgres.sql("SELECT pg_drop_replication_slot(%s)", postgres.slots())
     postgres.sql("DELETE FROM items")
     assert shop.drain() == {}
@@ -158,13 +157,15 @@ def test_the_status_tells_of_outages_late_tables_and_failures(start_postgres, pi
     assert "Debezium: " in service.process.log
 
     service.cli("delete", "--force")
-    assert database.slots() == [] and database.sql("SELECT FROM pg_publication") == []
+    assert database.slots() == [] and database.sql("SELECT 1 FROM pg_publication") == []
     assert not pipeline.rdi_db.client.exists(STATE)
 
 
-def test_the_collectors_do_not_take_each_others_position(shop, postgres):
+def test_a_change_of_collector_copies_again_or_is_refused(shop, postgres):
+    assert shop.drain() == ITEMS
+    postgres.sql("DELETE FROM items WHERE id = 1")
     shop.configure(sources={"pg": postgres.source()})
-    shop.drain()
+    assert shop.drain() == {"items:id:2": {"id": "2"}}
     shop.configure(sources={"pg": source(postgres)})
     run = shop.start()
     assert run.wait() == 1

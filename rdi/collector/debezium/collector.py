@@ -23,13 +23,13 @@ from rdi.store.stages import Deployment
 log = logging.getLogger(__name__)
 
 
-def _is_postgres(source: Source) -> bool:
-    return source.connection is not None and source.connection.type == "postgresql"
+def _is(kind: str, source: Source) -> bool:
+    return source.connection is not None and source.connection.type == kind
 
 
 def check_settings(pipeline_name: str, source_name: str, source: Source) -> None:
     jvm.require(source_name)
-    if _is_postgres(source):
+    if _is("postgresql", source):
         postgres.connector_for(
             source, Settings.of(pipeline_name, source_name, postgres.as_native(source)), []
         )
@@ -40,9 +40,13 @@ def check_settings(pipeline_name: str, source_name: str, source: Source) -> None
 def survey(
     pipeline_name: str, pipeline: Pipeline, source_name: str
 ) -> tuple[list[KeyedTable], list[Finding]]:
-    """Only Debezium can reach the other kinds, so their troubles show once it starts."""
+    """Only Debezium can reach SQL Server and Oracle, so their troubles show once it starts."""
     source = pipeline.config.sources[source_name]
-    if not _is_postgres(source):
+    if _is("mongodb", source):
+        from rdi.collector.debezium import mongodb_checks  # its driver comes with the extra
+
+        return mongodb_checks.survey(pipeline, source_name)
+    if not _is("postgresql", source):
         return [], []
     sources = pipeline.config.sources | {source_name: postgres.as_native(source)}
     config = pipeline.config.model_copy(update={"sources": sources})
@@ -50,7 +54,7 @@ def survey(
 
 
 def browse(source_name: str, source: Source) -> AbstractContextManager[Browser]:
-    if not _is_postgres(source):
+    if not _is("postgresql", source):
         raise RdiError(
             f"source {source_name} is read by Debezium, and only native sources can be browsed",
             "look its tables up with the database's own client",
@@ -59,7 +63,7 @@ def browse(source_name: str, source: Source) -> AbstractContextManager[Browser]:
 
 
 def forget(pipeline_name: str, source_name: str, source: Source, state: Mapping[str, str]) -> None:
-    if _is_postgres(source):
+    if _is("postgresql", source):
         native.forget(pipeline_name, source_name, postgres.as_native(source), state)
 
 
@@ -67,10 +71,14 @@ def collect(deployment: Deployment, source_name: str, feed: Feed) -> None:
     pipeline = deployment.pipeline
     source = pipeline.config.sources[source_name]
     mode = advanced(source).get("snapshot.mode", "").lower()
+    if _is("mongodb", source):
+        from rdi.collector.debezium import mongodb_checks
+
+        mongodb_checks.refuse_unfit(pipeline, source_name)
 
     @contextmanager
     def open_cycle() -> Iterator[Relay]:
-        if _is_postgres(source):
+        if _is("postgresql", source):
             with postgres.connected(deployment.name, pipeline, source_name, feed) as upstream:
                 yield Relay(upstream, feed)
         else:

@@ -32,7 +32,7 @@ logger.debezium.level="""
 
 
 def require(source_name: str) -> None:
-    if not all(map(importlib.util.find_spec, ("pydbzengine", "jpype", "cryptography"))):
+    if not all(map(importlib.util.find_spec, ("pydbzengine", "jpype", "cryptography", "pymongo"))):
         raise ConfigurationError(
             f"source {source_name} needs Debezium, which is not installed",
             "install OpenRDI with its extra, as `pip install '.[debezium]'`",
