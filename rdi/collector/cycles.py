@@ -54,11 +54,11 @@ def repeat(
         except TablesChanged:
             log.info("the captured tables changed")
         except Outage as outage:
+            if feed.status.connected and time.monotonic() > began + CATALOG_SECONDS:
+                waits = pauses(pipeline.config.processors)
             feed.status.connected = False
             feed.outage = Trouble(str(outage), "it is retried, and nothing is lost")
             log.warning("%s; trying again, nothing is lost", outage)
-            if time.monotonic() > began + CATALOG_SECONDS:
-                waits = pauses(pipeline.config.processors)
             time.sleep(next(waits))
 
 

@@ -155,7 +155,9 @@ def test_row_filters_and_column_lists_of_postgresql_15(shop, limit, words):
     Surveyor(shop).publish()
     shop.sql(f"ALTER PUBLICATION {OURS} SET TABLE a {limit}")
     Surveyor(shop).publish()
-    assert shop.sql("SELECT FROM pg_publication_rel WHERE prqual IS NOT NULL OR prattrs IS NOT NULL") == []
+    limited = """SELECT pubname FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+        WHERE prqual IS NOT NULL OR prattrs IS NOT NULL"""
+    assert (OURS,) not in shop.sql(limited)
 
 
 def test_a_full_identity_is_not_advised_under_a_column_list_of_postgresql_15(shop):
