@@ -21,7 +21,7 @@ else:
 
 TlsMode = Literal["disabled", "preferred", "required", "verify_ca", "verify_identity"]
 
-_MARIADB_TLS_MODES = {
+_MARIADB_TLS_MODES: dict[str, TlsMode] = {
     "disable": "disabled",
     "trust": "required",
     "verify-ca": "verify_ca",
@@ -55,8 +55,9 @@ class Tls:
         names = ("sslrootcert", "sslcert", "sslkey", "sslpassword")
         ca, cert, key, key_password = (advanced.take(f"database.{name}") for name in names)
         # Whoever names a certificate does not expect a quiet fall back to plain text.
-        implied = "verify_ca" if ca else "required" if cert else "preferred"
-        mode = advanced.choice("database.ssl.mode", implied, values(TlsMode) | _MARIADB_TLS_MODES)
+        implied: TlsMode = "verify_ca" if ca else "required" if cert else "preferred"
+        modes: dict[str, TlsMode] = values(TlsMode) | _MARIADB_TLS_MODES
+        mode = advanced.choice("database.ssl.mode", implied, modes)
         for store, instead in (("truststore", "sslrootcert"), ("keystore", "sslcert and database.sslkey")):
             advanced.take(f"database.ssl.{store}.password")
             if advanced.take(f"database.ssl.{store}"):
