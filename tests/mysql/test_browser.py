@@ -50,8 +50,6 @@ def test_a_sample_is_a_snapshots_event(either_mysql):
     [
         ("items", {"code": "' OR ''='"}, "no such row"),
         ("items", {"no`such": "1"}, "no`such"),
-        ("items", {"id": "1abc"}, "incorrect .* '1abc'"),
-        ("items", {"price": "2x"}, "incorrect .* '2x'"),
         ("log", {}, "no rows"),
         ("itemz", {}, "captures no table"),
     ],
@@ -77,3 +75,12 @@ def test_a_failure_to_connect_says_what_to_check(mariadb):
             pass
         assert name in failure.value.remedy
         assert "hush" not in str(failure.value)
+
+
+def test_a_sample_is_not_found_by_coercion(either_mysql):
+    either_mysql.execute(SHOP)
+    with browser_of(either_mysql) as browser:
+        for column, value in {"id": "1abc", "price": "2x"}.items():
+            with pytest.raises(RdiError, match=f"incorrect .* '{value}'"):
+                browser.sample("items", {column: value})
+        assert json.loads(browser.sample("items", {"price": "1.5"})[1]) == {"id": 1}

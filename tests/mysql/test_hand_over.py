@@ -23,11 +23,11 @@ def test_a_write_that_hides_in_a_logged_statement(mariadb, pipeline, statement):
     assert set(shop.drain()) == {f"item:id:{id}" for (id,) in mariadb.query("SELECT id FROM item")}
 
 
-def test_a_backslash_that_escapes_nothing_hides_no_rename(mariadb, pipeline):
-    shop = shop_on(mariadb, pipeline, tables={"item": None})
+def test_a_backslash_that_escapes_nothing_hides_no_rename(either_mysql, pipeline):
+    shop = shop_on(server := either_mysql, pipeline, tables={"item": None})
     shop.drain()
-    mariadb.execute("CREATE TABLE fresh LIKE item; INSERT INTO fresh VALUES (3, 'three')")
-    with mariadb.connect() as session:
+    server.execute("CREATE TABLE fresh LIKE item; INSERT INTO fresh VALUES (3, 'three')")
+    with server.connect() as session:
         session.query("SET sql_mode = 'NO_BACKSLASH_ESCAPES'")
         session.query(r"ALTER TABLE item COMMENT 'c:\', RENAME TO old, COMMENT 'x'")
         session.query(r"ALTER TABLE fresh COMMENT 'c:\', RENAME TO item, COMMENT 'x'")
