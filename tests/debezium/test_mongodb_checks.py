@@ -98,6 +98,7 @@ PARTIAL = {"settings": {"capture.mode": "change_streams"}, "tables": ["imaged"]}
         ([], PARTIAL, None),
         ([], {"tables": ["plain", "absent"]}, "m.shop.absent does not exist"),
         ([], {"tables": []}, "m.shop.seen is a view"),
+        ([], {"database": "Shop"}, "the database Shop is spelled shop"),
         ([], {"password": "wrong"}, "Authentication failed"),
         ([], {"connection_string": f"mongodb://rdi:%w0rd@{HOST}:1/"}, "percent-encode"),
     ],
@@ -106,6 +107,11 @@ def test_findings(configure, jobs, given, words):
     found = findings(configure(*jobs, **given))
     assert [words in each for each in found] == ([True] if words else [])
     assert "w0rd" not in str(found)
+
+
+def test_a_source_that_could_not_be_checked_says_so(configure):
+    (notice,) = mongodb_checks.refuse_unfit(configure(password="bad-w0rd"), "m")
+    assert notice.message.startswith("not checked: source m: Authentication failed")
 
 
 def test_a_standalone_server_is_refused(pipeline):

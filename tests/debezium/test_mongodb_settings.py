@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
-from rdi.collector.debezium.upstream import connector_for
+from rdi.collector.debezium.failures import PositionLost
+from rdi.collector.debezium.upstream import Upstream, connector_for
 from rdi.errors import ConfigurationError
 from rdi.pipeline.load import load_pipeline
 from rdi.transform.documents.plan import looks_up
@@ -75,3 +78,23 @@ def test_refusals(make_source, given, words):
 )
 def test_whether_a_missing_document_means_a_delete(make_source, given, expected):
     assert looks_up(make_source(**given)) is expected
+
+
+@pytest.mark.parametrize("tables", [{}, {"x": None}])
+def test_another_database_is_not_covered_by_the_snapshot(make_source, tables):
+    old, new = (Upstream.of("m", make_source({"database": each}, tables=tables)).scope for each in "ab")
+    assert not old.items() & new.items()
+
+
+def test_a_stream_that_a_dropped_database_ended_is_not_taken_for_an_idle_one(make_source):
+    """The tokens are those of Debezium's heartbeats on MongoDB 8.0, before and after a dropDatabase."""
+    idle = "MQAAAAJfZGF0YQAhAAAAODI2QjNCOTRDMTAwMDAwMDEzMkIwNDI5Mjk2RTE0MDQAAA=="
+    ended = (
+        "cwAAAAJfZGF0YQBjAAAAODI2QjNCOTRDNzAwMDAwMDAyMkIwNDJDMDEwMDI5NkYxNDQ2M0M2RjcwNjU3MjYxNzQ2OTZGNkU1"
+        "NDc5NzA2NTAwM0M2NDcyNkY3MDQ0NjE3NDYxNjI2MTczNjUwMDAwMDQAAA=="
+    )
+    before, after = (json.dumps({"sec": -1, "ord": -1, "resume_token": each}) for each in (idle, ended))
+    upstream = Upstream.of("m", make_source(databases=["shop"]))
+    assert upstream.position_at(before, None, "") == before
+    with pytest.raises(PositionLost, match="dropping shop ended its change stream"):
+        upstream.position_at(after, None, before)

@@ -41,10 +41,12 @@ class Bench:
     def __init__(self):
         self.stored, self.added, self._unsettled = {}, [], {}
 
-    def run(self, *batches, **settings):
+    def run(self, *batches, check=list, **settings):
         self.status, self.notices, self.answers = Collecting(), [], []
         self._batches = [None, *batches]
-        cycle = relay.Relay(Upstream.of("db", source(**settings)), self)
+        upstream = Upstream.of("db", source(**settings))
+        upstream.check = check
+        cycle = relay.Relay(upstream, self)
         cycle.prepare(False)
         with contextlib.suppress(Outage):
             cycle.run()
@@ -114,6 +116,22 @@ def test_a_table_that_missed_the_snapshot_or_changes_stays_in_the_status(bench):
     assert bench.notices == []
     bench.run(tables={"a": None, "b": None, "c": None})
     assert bench.notices[0].message.startswith("b, c: added or changed since the snapshot")
+
+
+def test_a_bare_name_in_a_further_schema_is_a_new_table(bench):
+    tables = {"a": None, "dbo.b": None}
+    bench.run(batch({"at": 1}, HEARTBEAT), tables=tables, schemas=["dbo"])
+    bench.run(tables=tables, schemas=["dbo", "hr"])
+    assert bench.notices[0].message.startswith("a: added or changed")
+
+
+def test_the_source_is_checked_once_debezium_has_reached_it(bench):
+    def refuse():
+        raise ConfigurationError("no pre-images")
+
+    with pytest.raises(ConfigurationError, match="no pre-images"):
+        bench.run(batch({"at": 1}, change("u")), check=refuse)
+    assert bench.added == []
 
 
 def test_another_databases_position_is_refused(bench):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
 from rdi.collector.browsing import Browser
 from rdi.collector.cycles import repeat
@@ -71,10 +72,6 @@ def collect(deployment: Deployment, source_name: str, feed: Feed) -> None:
     pipeline = deployment.pipeline
     source = pipeline.config.sources[source_name]
     mode = advanced(source).get("snapshot.mode", "").lower()
-    if _is("mongodb", source):
-        from rdi.collector.debezium import mongodb_checks
-
-        mongodb_checks.refuse_unfit(pipeline, source_name)
 
     @contextmanager
     def open_cycle() -> Iterator[Relay]:
@@ -82,7 +79,14 @@ def collect(deployment: Deployment, source_name: str, feed: Feed) -> None:
             with postgres.connected(deployment.name, pipeline, source_name, feed) as upstream:
                 yield Relay(upstream, feed)
         else:
-            yield Relay(Upstream.of(source_name, source), feed)
+            plain = Upstream.of(source_name, source)
+            if _is("mongodb", source):
+                from rdi.collector.debezium import mongodb_checks
+
+                plain.check = partial(mongodb_checks.refuse_unfit, pipeline, source_name)
+                plain.check()  # Debezium would retry some of these for ever
+            feed.notices = []
+            yield Relay(plain, feed)
 
     snapshot_again = mode == "always"
     while True:

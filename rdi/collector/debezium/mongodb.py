@@ -1,8 +1,11 @@
 """The properties of Debezium's MongoDB connector."""
 
+import base64
 import re
 from collections.abc import Iterator
 from urllib.parse import parse_qsl
+
+import msgspec
 
 from rdi.collector.debezium.connector import Properties, advanced, literal
 from rdi.collector.debezium.tls import Tls
@@ -24,6 +27,8 @@ _NOT_FOR_DOCUMENTS = {
 }
 # Debezium splits an excluded field's full name at dots, and reads the first two parts as patterns.
 _is_plain = re.compile(r"[\w -]+").fullmatch
+# A resume token in hex: time, version, "an event", index 0 in its transaction, and "from an invalidate".
+_INVALIDATED = re.compile(rb"\x0082[0-9A-F]{16}2B0[24]2C0100296F")
 
 
 def properties(source: Source, stores: Tls) -> Properties:
@@ -54,6 +59,12 @@ def properties(source: Source, stores: Tls) -> Properties:
         **stores.keystore("mongodb.ssl.keystore", "mongodb.ssl.keystore.password"),
     }
     return {name: value for name, value in own.items() if value}
+
+
+def has_ended(offset: str) -> bool:
+    """Whether MongoDB has closed the stream for good. Debezium does not notice, and sends heartbeats."""
+    token = msgspec.json.decode(offset).get("resume_token") or ""
+    return _INVALIDATED.search(base64.b64decode(token)) is not None
 
 
 def connection_of(source: Source) -> MongoConnection:

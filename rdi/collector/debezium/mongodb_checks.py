@@ -18,6 +18,7 @@ from rdi.collector.selection import NameFilter
 from rdi.collector.table_checks import Finding, KeyedTable, Problem, refusal
 from rdi.errors import ConfigurationError
 from rdi.pipeline.model import Pipeline
+from rdi.report import Trouble
 from rdi.transform.compiler import Compiler
 from rdi.transform.documents.changes import ID
 from rdi.transform.documents.data_types import NAME_THE_FIELDS
@@ -33,28 +34,31 @@ Survey = tuple[list[KeyedTable], list[Finding]]
 _TIMEOUT_MS = 10_000
 _MONGODB_6 = 17  # as a wire version
 _BUILT_IN = ("admin", "config", "local")
+_REACH = "check the connection string, the login, and that the user has the role `read` on each database"
 
 
 def survey(pipeline: Pipeline, source_name: str) -> Survey:
     try:
         return _survey(pipeline, source_name)
     except PyMongoError as error:
-        connector = connector_for(source_name, pipeline.config.sources[source_name])
-        cause = connector.hide_secrets(re.split(r", (?:Timeout|full error):", str(error))[0])
-        remedy = (
-            "check the connection string, the login, and that the user has the role `read` on each database"
-        )
-        return [], [Finding(None, True, f"source {source_name}: {cause}", remedy)]
+        return [], [Finding(None, True, _told(error, pipeline, source_name), _REACH)]
 
 
-def refuse_unfit(pipeline: Pipeline, source_name: str) -> None:
+def refuse_unfit(pipeline: Pipeline, source_name: str) -> list[Trouble]:
     """Debezium may reach a server that we cannot, and tells by itself if it does not."""
     try:
         _, findings = _survey(pipeline, source_name)
-    except PyMongoError:
-        return
+    except PyMongoError as error:
+        return [Trouble(f"not checked: {_told(error, pipeline, source_name)}", _REACH)]
     if findings:
         raise refusal(findings)
+    return []
+
+
+def _told(error: PyMongoError, pipeline: Pipeline, source_name: str) -> str:
+    connector = connector_for(source_name, pipeline.config.sources[source_name])
+    cause = connector.hide_secrets(re.split(r", (?:Timeout|full error):", str(error))[0])
+    return f"source {source_name}: {cause}"
 
 
 def _survey(pipeline: Pipeline, name: str) -> Survey:
@@ -68,6 +72,13 @@ def _survey(pipeline: Pipeline, name: str) -> Survey:
     findings = [
         Finding(each, True, f"{name}.{each} does not exist", "create it, or correct its name under `tables`")
         for each in sorted(listed - {".".join(each).lower() for each in found})
+    ]
+    # The snapshot takes the name in any case, but the stream would stay silent.
+    target = properties.get("capture.target", "")
+    findings += [
+        Finding(None, True, f"source {name}: the database {target} is spelled {each}", "correct its name")
+        for each in {database for database, _ in found}
+        if each != target and each.lower() == target.lower()
     ]
     compiler, sound = Compiler(pipeline, {}, no_lookup), []
     for (database, collection), facts in found.items():

@@ -95,6 +95,7 @@ class Relay:
                 engine.answer(self._take(batch))
                 self._upstream.watch()
             else:
+                self._notices += self._upstream.check()  # now, as an outage would have hidden all
                 self._show_state()
 
     def _tell_of_uncovered(self, names: set[str]) -> None:

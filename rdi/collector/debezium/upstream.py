@@ -1,10 +1,15 @@
 """A source database, of which we know only what Debezium tells."""
 
+from collections.abc import Callable
+from typing import Self
+
 import msgspec
 
 from rdi.collector.debezium import mongodb, oracle, sqlserver
 from rdi.collector.debezium.connector import Connector, Dialect, advanced, selects
+from rdi.collector.debezium.failures import PositionLost
 from rdi.pipeline.sources import Source
+from rdi.report import Trouble
 
 _DIALECTS: dict[str, Dialect] = {
     "mongodb": mongodb.properties,
@@ -27,16 +32,28 @@ class Upstream:
     def __init__(self, connector: Connector, scope: dict[str, str]) -> None:
         self.connector = connector
         self.scope = scope  # what is captured: by a name for the user, a text that changes with it
+        self.check: Callable[[], list[Trouble]] = list  # refuses, or tells what does not stop the source
 
     @classmethod
-    def of(cls, name: str, source: Source) -> "Upstream":
+    def of(cls, name: str, source: Source) -> Self:
+        connector = connector_for(name, source)
+        assert source.connection
+        is_mongodb = source.connection.type == "mongodb"
+        homes = sorted(mongodb.databases(source) if is_mongodb else source.schemas)
+        tables = (
+            {".".join(names): each for names, each in mongodb.collections(source).items()}
+            if is_mongodb
+            else source.tables
+        )
+        # A bare name stands for other tables once the schemas change.
         scope = {
-            entry: each.model_dump_json(exclude={"snapshot_sql"}) for entry, each in source.tables.items()
+            entry: each.model_dump_json(exclude={"snapshot_sql"}) + ("" if "." in entry else ",".join(homes))
+            for entry, each in tables.items()
         }
         filters = {key: value for key, value in sorted(advanced(source).items()) if selects(key)}
         if filters or not scope:
-            scope["the selection"] = msgspec.json.encode([source.databases, source.schemas, filters]).decode()
-        return Upstream(connector_for(name, source), scope)
+            scope["the selection"] = msgspec.json.encode([homes, filters]).decode()
+        return cls(connector, scope)
 
     @property
     def database(self) -> str:
@@ -51,6 +68,9 @@ class Upstream:
 
     def position_at(self, offset: str, op: str | None, earlier: str) -> str | None:
         """None after a delete: it may be half of a key change, whose create has the same offset."""
+        if mongodb.has_ended(offset):
+            target = self.connector.properties.get("capture.target")
+            raise PositionLost(f"source {self.connector.source}: dropping {target} ended its change stream")
         return None if op == "d" else offset
 
     def has_caught_up(self, position: str, quiet_heartbeats: int, is_recent: bool) -> bool:
