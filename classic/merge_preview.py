@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from lupa.lua51 import LuaRuntime  # type: ignore[import-untyped,unused-ignore]
 
-from classic.merge import SCRIPT
+from classic.merge import SCRIPT, arguments
 
 _MISSING: Any = object()
 _decode = msgspec.json.Decoder().decode
@@ -17,7 +17,8 @@ def merged(stored_json: str | bytes | None, patch_json: str | bytes) -> str:
     lua, script = _compiled()
     key = _Key(lua, _MISSING if stored_json is None else _decode(stored_json))
     patch = msgspec.json.encode(_decode(patch_json))  # the script reads only compact JSON
-    script(lua.table_from({b"call": key.call}), lua.table(b"key"), lua.table(patch))
+    redis = lua.table_from({b"call": key.call, b"pcall": key.refuse})
+    script(redis, lua.table(b"key"), lua.table(*arguments(patch)))
     return msgspec.json.encode(key.document).decode()
 
 
@@ -28,7 +29,7 @@ def _compiled() -> tuple[Any, Any]:
 
 
 class _Key:
-    """The three JSON commands that the script calls, on paths of the form $["a"]["b"]."""
+    """What the script calls on a server with no JSON.MERGE, on paths of the form $["a"]["b"]."""
 
     def __init__(self, lua: Any, document: Any) -> None:
         self._lua = lua
@@ -38,7 +39,10 @@ class _Key:
     def document(self) -> Any:
         return self._root["$"]
 
-    def call(self, command: bytes, _key: bytes, path: bytes, text: bytes = b"") -> Any:
+    def refuse(self, *_: bytes) -> Any:
+        return self._lua.table_from({b"err": b"ERR unknown command"})
+
+    def call(self, command: bytes, _key: bytes, path: bytes = b"$", text: bytes = b"") -> Any:
         # A name in a path has no escapes, so no quotes either.
         *parents, name = ["$", *path.decode().split('"')[1::2]]
         holder = self._root
@@ -48,6 +52,8 @@ class _Key:
             holder[name] = _decode(text)
             return True
         value = holder.get(name, _MISSING)
+        if command == b"EXISTS":
+            return int(value is not _MISSING)
         if command == b"JSON.TYPE":
             return self._lua.table(b"object") if isinstance(value, dict) else self._lua.table()
         return msgspec.json.encode([] if value is _MISSING else [value])

@@ -3,10 +3,11 @@
 import json
 
 import pytest
+import redis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from classic.merge import SCRIPT
+from classic.merge import SCRIPT, arguments
 from classic.merge_preview import merged
 from tests.support import contents
 
@@ -29,6 +30,8 @@ NAMES = st.sampled_from(
         '"]["',
         "0",
         ":?",
+        '":null',
+        ":null",
         "a,b",
         "\x7f",
         " ",
@@ -60,6 +63,19 @@ def text(value):
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=True)
 
 
+def merge(client, patch):
+    client.eval(SCRIPT.source, 1, "k", *arguments(text(patch).encode()))
+
+
+@pytest.fixture(params=["with JSON.MERGE", "without JSON.MERGE"])
+def client(request, json_target):
+    denied = ["-json.merge"] if "without" in request.param else []
+    json_target.client.execute_command("ACL", "SETUSER", "merger", "on", ">pw", "~*", "+@all", *denied)
+    with json_target.connect(username="merger", password="pw") as connected:
+        yield connected
+    json_target.client.acl_deluser("merger")
+
+
 def test_nulls_are_stored_and_other_values_stay():
     stored = '{"n": 9007199254740993, "e": [], "o": {"a": 1, "b": 2}}'
     assert merged(stored, '{"o": {"a": null}}') == '{"n":9007199254740993,"e":[],"o":{"a":null,"b":2}}'
@@ -68,11 +84,35 @@ def test_nulls_are_stored_and_other_values_stay():
 @pytest.mark.parametrize(
     "name", [" a", "a ", "a  b", "\ta", "\u00a0a", "a'", "''", "a,b", "a.b", "*", "\\a", "@", "?(a)"]
 )
-def test_an_awkward_name_changes_only_its_own_member(json_target, name):
+def test_an_awkward_name_changes_only_its_own_member(client, name):
     stored = {"a": {"x": 1}, "a b": 1, name: {"x": 2}}
     for patch in (stored, {name: {"y": None}}):
-        json_target.client.eval(SCRIPT.source, 1, "k", text(patch))
-    assert contents.dump(json_target.client) == {"k": stored | {name: {"x": 2, "y": None}}}
+        merge(client, patch)
+    assert contents.dump(client) == {"k": stored | {name: {"x": 2, "y": None}}}
+    merge(client, {name: None, "z": None})
+    assert contents.dump(client) == {"k": stored | {name: None, "z": None}}
+
+
+def test_members_keep_their_order(client):
+    for patch in ({"a": 1, "b": 2, "c": 3}, {"a": None, "d": None, "e": 4}):
+        merge(client, patch)
+    assert list(contents.dump(client)["k"]) == list("abcde")
+
+
+def test_a_key_of_another_type_is_refused(client):
+    client.set("k", "theirs")
+    with pytest.raises(redis.ResponseError):
+        merge(client, {"a": None})
+    assert client.get("k") == "theirs"
+
+
+def test_a_wide_row_takes_two_json_calls(json_target):
+    client, row = json_target.client, {f"c{number}": number % 2 or None for number in range(40)}
+    merge(client, row)
+    client.config_resetstat()
+    merge(client, row)
+    stats = client.info("commandstats")
+    assert sum(each["calls"] for name, each in stats.items() if "json." in name.lower()) == 2
 
 
 @settings(max_examples=200)
@@ -84,10 +124,10 @@ def test_in_lupa(stored, patch):
 
 @settings(max_examples=200, suppress_health_check=list(HealthCheck))
 @given(patches=st.lists(DOCUMENTS, min_size=1, max_size=3))
-def test_in_redis(json_target, patches):
-    client, expected = json_target.client, None
+def test_in_redis(client, patches):
+    expected = None
     client.delete("k")
     for patch in patches:
-        client.eval(SCRIPT.source, 1, "k", text(patch))
+        merge(client, patch)
         expected = model(expected, patch)
     assert text(contents.dump(client)["k"]) == text(expected)
