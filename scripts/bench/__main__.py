@@ -8,17 +8,32 @@ from functools import partial
 
 from rich.console import Console
 
-from scripts.bench import collection, idle, latency, memory, migration, sources, throughput
+from scripts.bench import (
+    administration,
+    collection,
+    distance,
+    end_to_end,
+    idle,
+    latency,
+    memory,
+    migration,
+    sources,
+    throughput,
+)
 from scripts.bench.scenarios import BATCH_SIZE, SCENARIOS
 from tests.support.postgres import program
 
 PROCESSORS = ["classic", "flink"]
+RIVALS = ["datayoga", "packed"]
 SUITES = {
     "throughput": throughput.run,
     "memory": memory.run,
     "collector": partial(collection.run, sources.Postgres),
     "mariadb": partial(collection.run, sources.MariaDb),
+    "pipeline": end_to_end.run,
     "latency": latency.run,
+    "distance": distance.run,
+    "administration": administration.run,
     "idle": idle.run,
     "migration": migration.run,
 }
@@ -39,13 +54,15 @@ def parse_options():
     add("--suites", nargs="+", choices=SUITES, default=list(SUITES), help="what to measure")
     add("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), help="throughput's jobs")
     add("--processors", nargs="+", choices=PROCESSORS, default=PROCESSORS, help="for throughput and latency")
-    add("--events", type=size, default=100_000, help="events in each throughput run")
+    add("--rivals", nargs="*", choices=RIVALS, default=RIVALS, help="what throughput compares with, if any")
+    add("--events", type=size, default=30_000, help="events in each throughput run")
     add("--repeats", type=at_least(1), default=3, help="throughput and collector runs of each contender")
     add("--backlog", type=size, default=1_000_000, help="events waiting in the memory run")
-    add("--opcode", choices=["c", "r"], default="c", help="c for inserts, r for snapshot rows")
     add("--rows", type=size, default=200_000, help="rows in the collector's snapshot, and in its stream")
-    add("--rate", type=at_least(2 * latency.PROBES_A_SECOND), default=1000, help="latency's changes a second")
-    add("--seconds", type=at_least(1), default=30, help="length of the latency and idle runs")
+    add("--pipeline-rows", type=size, default=100_000, help="the same for the pipeline as a whole")
+    add("--probe-seconds", type=at_least(1), default=8, help="length of latency's idle and half-load runs")
+    add("--tables", type=at_least(2), default=500, help="tables and jobs in the administration run")
+    add("--seconds", type=at_least(1), default=30, help="length of the idle run")
     add("--pipelines", type=at_least(1), default=10, help="pipelines in the idle run")
     return parser.parse_args()
 

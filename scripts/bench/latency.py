@@ -1,81 +1,88 @@
-"""From a commit in PostgreSQL to its key in the target, through all of `redis-di run`.
+"""From a commit in PostgreSQL to its key in the target, through all of `redis-di serve`.
 
-pgbench makes most of the changes. The rest are timed: inserts on a fixed schedule, which a slow one
-does not delay, each seen by a keyspace notification, so that nothing polls.
+One pipeline for each processor goes through every situation in turn.
 """
 
-import contextlib
-import statistics
 import tempfile
 import time
 from pathlib import Path
 
-from scripts.bench import orders
+from rich.table import Table
+
+from scripts.bench import orders, probes, sources
 from tests.support import mirror
 from tests.support.pgbench import Pgbench
 from tests.support.pipelines import Pipeline
-from tests.support.postgres import PostgresServer
 from tests.support.servers import RedisServer
+from tests.support.service import Service
 
-PROBES_A_SECOND = 100
-_ROWS = 10_000
+_SMALL, _ADDED = "small", "added"
 _WARM_UP_SECONDS = 1
-_UPDATE = f"\\set id random(1, {_ROWS})\nUPDATE orders SET customer_id = customer_id + 1 WHERE id = :id"
-# Each update adds one to this, and so does each probe.
-_CHANGES = "SELECT sum(customer_id) FILTER (WHERE id > 0) + count(*) FROM orders"
-# Probes have negative ids.
-_PROBE_CHANNEL = f"__keyspace@0__:{orders.TABLE}:id:-"
+# Each update adds one to this.
+_UPDATES = f"SELECT sum(customer_id) FROM {orders.TABLE} WHERE id > 0"
 
 
 def run(options, console):
+    title = f"Commit to visible: {probes.A_SECOND} timed inserts a second, snapshots of {options.rows:,} rows"
+    table = Table("Processor", "Situation", title=title, caption="The target ended equal to the tables.")
+    for heading in probes.HEADINGS:
+        table.add_column(heading, justify="right")
     for processor in options.processors:
-        for rate in (PROBES_A_SECOND, options.rate):  # the probes alone leave it idle in between
-            _measure(processor, rate, options, console)
+        for situation, delays in _measure(processor, options.rows, options.probe_seconds):
+            table.add_row(processor, situation, *probes.cells(delays))
+        table.add_section()
+    console.print(table)
 
 
-def _measure(processor, rate, options, console):
+def _measure(processor, rows, seconds):
+    ends = [orders.key(table, row_id) for table in (orders.TABLE, _ADDED) for row_id in (1, rows)]
     with (
         tempfile.TemporaryDirectory() as scratch,
-        PostgresServer() as server,
+        sources.Postgres.holding(rows) as source,
         RedisServer() as rdi_db,
-        RedisServer("--notify-keyspace-events", "Kh") as target,
-        Pipeline(Path(scratch), rdi_db, target, processor) as pipeline,
+        RedisServer(*probes.TARGET_ARGUMENTS) as target,
+        Service(Path(scratch) / "service", rdi_db) as service,
+        probes.Probes(source.database, target, ends) as timer,
     ):
-        database = server.create_database()
-        orders.create(database, _ROWS)
-        pipeline.configure(sources={"pg": database.source(schemas=["public"])})
-        pipeline.start()
+        database, pipeline = source.database, Pipeline(Path(scratch), rdi_db, target, processor)
+        orders.copy(database, _SMALL, 10)
+        orders.copy(database, _ADDED, rows)
+        pipeline.runs.append(service.start().process)
+
+        def deploy(*tables):
+            pipeline.configure(sources={"pg": database.source(tables={f"public.{t}": {} for t in tables})})
+            service.put(pipeline).raise_for_status()
+
+        deploy(orders.TABLE, _SMALL)
+        service.process.wait_until(lambda: timer.seen_at(ends[0]), "the snapshot")
+        delays = timer.send_until(_SMALL, lambda: timer.seen_at(ends[1]))
+        yield "Small table, in the first snapshot", delays.values()
+
         mirror.wait_until_caught_up(database, pipeline)
-        load = rate - PROBES_A_SECOND
-        with Pgbench(database, {_UPDATE: 1}, load) if load else contextlib.nullcontext():
-            time.sleep(_WARM_UP_SECONDS)
-            [(before,)], started = database.sql(_CHANGES), time.perf_counter()
-            delays = _probe(database, target, options.seconds * PROBES_A_SECOND)
-            [(after,)], seconds = database.sql(_CHANGES), time.perf_counter() - started
-    percentiles = statistics.quantiles(delays, n=100, method="inclusive")
-    console.print(
-        f"{processor}: commit to visible at {(after - before) / seconds:,.0f} changes/s, "
-        f"{len(delays):,} timed: "
-        f"[bold]p50 {percentiles[49]:.1f} ms, p99 {percentiles[98]:.1f} ms[/], worst {max(delays):.1f} ms"
-    )
+        yield "Idle", timer.send_for(orders.TABLE, seconds)
+        yield _at_half_load(database, service.process, timer, rows, seconds)
+
+        deploy(orders.TABLE, _SMALL, _ADDED)
+        delays = timer.send_until(_SMALL, lambda: timer.seen_at(ends[3]))
+        began = timer.seen_at(ends[2])
+        yield "Small table, as a deploy adds a table", [ms for at, ms in delays.items() if at < began]
+        yield "Small table, in that table's snapshot", [ms for at, ms in delays.items() if at >= began]
+
+        mirror.wait_until_caught_up(database, pipeline)
+        orders.require_mirrored(database, target, [orders.TABLE, _SMALL, _ADDED])
+        service.process.stop()
 
 
-def _probe(database, target, count):
-    """Milliseconds for each probe. The clock starts before the insert is sent, so it errs high."""
-    sent, delays = [], {}
-    with database.connect() as connection, target.client.pubsub() as notifications:
-        notifications.psubscribe(f"{_PROBE_CHANNEL}*")
-        notifications.get_message(timeout=10)
-        started = time.perf_counter()
-        while len(delays) < count:
-            is_sending = len(sent) < count
-            wait = started + len(sent) / PROBES_A_SECOND - time.perf_counter() if is_sending else 60
-            if message := notifications.get_message(timeout=max(wait, 0)):
-                number = int(message["channel"].removeprefix(_PROBE_CHANNEL))
-                delays.setdefault(number, (time.perf_counter() - sent[number - 1]) * 1000)
-            elif is_sending:
-                sent.append(time.perf_counter())
-                connection.execute("INSERT INTO orders SELECT * FROM make_order(%s::bigint)", [-len(sent)])
-            else:
-                raise SystemExit(f"{count - len(delays):,} probes never reached the target")
-    return list(delays.values())
+def _at_half_load(database, process, timer, rows, seconds):
+    """The probes share their table, and so their stream, with the load."""
+    most = timer.sustained_rate(process, orders.TABLE, rows, rows // 2)
+    size = orders.ROWS_A_TRANSACTION
+    first = f"\\set first 1 + {size} * random(0, {rows // size - 1})"
+    script = f"{first}\n{orders.update_statement(orders.TABLE, ':first::bigint')}"
+    [(before,)], started = database.sql(_UPDATES), time.perf_counter()
+    with Pgbench(database, {script: 1}, most / 2 / size):
+        time.sleep(_WARM_UP_SECONDS)
+        delays = timer.send_for(orders.TABLE, seconds)
+        elapsed = time.perf_counter() - started
+    [(after,)] = database.sql(_UPDATES)
+    return f"Half load: {(after - before) / elapsed:,.0f} of {most:,.0f} changes/s", delays

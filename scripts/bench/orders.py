@@ -1,7 +1,14 @@
 """A table of 20 mixed columns, whose rows depend only on their ids."""
 
+from scripts.bench import checks
+
 TABLE = "orders"
-_ROWS_A_TRANSACTION = 100
+ROWS_A_TRANSACTION = 100
+_KEYS_AT_ONCE = 5000
+_CUSTOMERS = """
+    local found = {}
+    for at, key in ipairs(KEYS) do found[at] = redis.call('HGET', key, 'customer_id') end
+    return found"""
 
 _SCHEMA = """
     CREATE TABLE orders (
@@ -54,5 +61,45 @@ def create(database, rows):
 def insert(database, first, last):
     query = "INSERT INTO orders SELECT o.* FROM generate_series(%s::bigint, %s::bigint) n, make_order(n) o"
     with database.connect() as connection:
-        for start in range(first, last + 1, _ROWS_A_TRANSACTION):
-            connection.execute(query, [start, min(start + _ROWS_A_TRANSACTION - 1, last)])
+        for start in range(first, last + 1, ROWS_A_TRANSACTION):
+            connection.execute(query, [start, min(start + ROWS_A_TRANSACTION - 1, last)])
+
+
+def copy(database, table, rows):
+    """A table like `orders`, with its first rows."""
+    database.sql(f"CREATE TABLE {table} AS SELECT * FROM orders WHERE id <= {rows}")
+    database.sql(f"ALTER TABLE {table} ADD PRIMARY KEY (id); ANALYZE {table}")
+
+
+def key(table, row_id):
+    return f"{table}:id:{row_id}"
+
+
+def update_statement(table, first):
+    """Adds one to `customer_id` in a transaction's worth of rows. `first` is SQL."""
+    among = f"id >= {first} AND id < {first} + {ROWS_A_TRANSACTION}"
+    return f"UPDATE {table} SET customer_id = customer_id + 1 WHERE {among}"
+
+
+def update(database, table, rows, changes):
+    """Goes round the first `rows` rows, and returns how many changes it made."""
+    with database.connect() as connection:
+        starts = (1 + done % rows for done in range(0, changes, ROWS_A_TRANSACTION))
+        statement = update_statement(table, "%(first)s::bigint")
+        return sum(connection.execute(statement, {"first": first}).rowcount for first in starts)
+
+
+def require_mirrored(database, target, tables):
+    """The target has a key for each row and no other, and each has the last value of what is updated."""
+    expected = {
+        key(table, row_id): str(customer)
+        for table in tables
+        for row_id, customer in database.sql(f"SELECT id, customer_id FROM {table}")
+    }
+    checks.require_keys(target, expected)
+    keys = list(expected)
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        some = keys[start : start + _KEYS_AT_ONCE]
+        for name, found in zip(some, target.client.eval(_CUSTOMERS, len(some), *some), strict=True):
+            if found != expected[name]:
+                raise SystemExit(f"{name} has the customer {found}, and its row {expected[name]}")

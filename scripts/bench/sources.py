@@ -11,6 +11,18 @@ from tests.support.postgres import PostgresServer
 _MARIADB_TRANSACTIONS = 100
 
 
+@contextlib.contextmanager
+def sender_paused(database, process):
+    """Builds up a backlog in PostgreSQL's WAL, so that the writes neither set the pace nor take a core."""
+    idle = "SELECT pid FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE wait_event ILIKE %s"
+    [(sender,)] = process.wait_until(lambda: database.sql(idle, ["WalSenderWaitForWAL"]), "streaming")
+    os.kill(sender, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(sender, signal.SIGCONT)
+
+
 class Postgres:
     title = "PostgreSQL"
     schema = "public"
@@ -33,18 +45,8 @@ class Postgres:
             yield cls(database)
 
     def insert_unseen(self, process, first, last):
-        """With the server's WAL sender paused, so that the inserts neither set the pace nor take a core."""
-        idle_sender = (
-            "SELECT pid FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE wait_event ILIKE %s"
-        )
-        [(sender,)] = process.wait_until(
-            lambda: self.database.sql(idle_sender, ["WalSenderWaitForWAL"]), "streaming"
-        )
-        os.kill(sender, signal.SIGSTOP)
-        try:
+        with sender_paused(self.database, process):
             orders.insert(self.database, first, last)
-        finally:
-            os.kill(sender, signal.SIGCONT)
 
 
 class MariaDb:
