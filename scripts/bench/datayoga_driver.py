@@ -1,6 +1,5 @@
-"""Feeds DataYoga from a stream as cheaply as it can be fed. Runs in DataYoga's own environment."""
+"""Feeds DataYoga from streams as cheaply as it can be fed. Runs in DataYoga's own environment."""
 
-import json
 import sys
 
 import datayoga_core
@@ -8,28 +7,42 @@ import orjson
 import redis
 from datayoga_core.context import Context
 
-GROUP = "datayoga"
+
+def rows_of(entries, table, booleans, has_schemas, key_field):
+    if has_schemas:
+        rows = [orjson.loads(fields[b"value"])["payload"]["after"] for _, fields in entries]
+    else:
+        rows = [orjson.loads(fields[b"value"])["after"] for _, fields in entries]
+    for name in booleans:  # its redis.write cannot take a boolean
+        for row in rows:
+            row[name] = int(row[name])
+    if key_field:
+        for row in rows:
+            row[key_field] = f"{table}:id:{row['id']}"
+    return rows
 
 
-def row_of(fields):
-    row = orjson.loads(fields[b"value"])["after"]
-    row["is_gift"] = int(row["is_gift"])  # its redis.write cannot take a boolean
-    return row
+def drain(rdi_db, job, group, tables, batch_size, row_options):
+    unread = dict.fromkeys(tables, ">")
+    while batches := rdi_db.xreadgroup(group, "bench", unread, count=batch_size):
+        done = rdi_db.pipeline(transaction=False)
+        for stream, entries in batches:
+            result = job.transform(rows_of(entries, tables[stream.decode()], **row_options), deepcopy=False)
+            for rejected in result.rejected:
+                done.xadd(b"dlq:" + stream, {"value": orjson.dumps(rejected.payload)}, maxlen=1000)
+            ids = [entry_id for entry_id, _ in entries]
+            done.xack(stream, group, *ids).xdel(stream, *ids)
+        done.execute()
 
 
-def process_forever(rdi_url, stream, batch_size, target, steps):
+def serve(rdi_url, signal, target, steps, **options):
     job = datayoga_core.compile({"steps": steps})
     job.init(Context(properties={"connections": {"target": target}}))
     rdi_db = redis.Redis.from_url(rdi_url, protocol=2)
-    rdi_db.xgroup_create(stream, GROUP, 0)
     while True:
-        for _, entries in rdi_db.xreadgroup(GROUP, "bench", {stream: ">"}, count=batch_size, block=1000):
-            result = job.transform([row_of(fields) for _, fields in entries], deepcopy=False)
-            if result.rejected:
-                sys.exit(f"DataYoga rejected a record: {result.rejected[0].message}")
-            ids = [entry_id for entry_id, _ in entries]
-            rdi_db.pipeline(transaction=False).xack(stream, GROUP, *ids).xdel(stream, *ids).execute()
+        if rdi_db.blpop([signal], 1):
+            drain(rdi_db, job, **options)
 
 
 if __name__ == "__main__":
-    process_forever(**json.loads(sys.argv[1]))
+    serve(**orjson.loads(sys.argv[1]))

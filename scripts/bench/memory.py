@@ -1,32 +1,24 @@
-"""Peak memory of all of OpenRDI's processes while they work off a long backlog."""
+"""Time a record and peak memory of all of OpenRDI's processes, on a backlog and on one ten times as long."""
 
-import tempfile
-import time
-from pathlib import Path
+from rich.table import Table
 
-from scripts.bench import checks, contenders, usage, workload
+from scripts.bench import checks, contenders, usage
+from scripts.bench.scenario import BATCH_SIZE
 from scripts.bench.scenarios import SCENARIOS
 from tests.support.servers import RedisServer
 
 
 def run(options, console):
     scenario = SCENARIOS["sql"]  # it loads the most code
-    samples = []
-
-    def sample_until_empty():
-        time.sleep(0.2)
-        samples.append(usage.peak_rss_bytes(process.pid))
-        return rdi_db.client.xlen(workload.STREAM) == 0
-
-    with RedisServer() as rdi_db, RedisServer() as target, tempfile.TemporaryDirectory() as scratch:
-        workload.load(rdi_db, workload.STREAM, options.backlog, options.opcode)
-        with contenders.start_openrdi(scenario, rdi_db, target, Path(scratch)) as process:
-            process.wait_until(sample_until_empty, "an empty stream", 1800)
-            process.stop()
-        checks.require_complete(target, scenario.expected_keys(options.backlog))
-    peak = max(samples, key=sum)
-    each = " + ".join(f"{size / 1e6:.0f}" for size in peak)
-    console.print(
-        f"Peak RSS with a backlog of {options.backlog:,} ({scenario.title}): "
-        f"[bold]{sum(peak) / 1e6:.0f} MB[/] (by process: {each})"
-    )
+    table = Table(title=f"{scenario.title} on classic")
+    for heading in ("Backlog", "µs a record", "CPU µs a record", "Peak RSS, MB", "By process"):
+        table.add_column(heading, justify="right")
+    for backlog in (options.backlog // 10, options.backlog):
+        with RedisServer() as target, contenders.openrdi([scenario], target) as classic:
+            classic.measure(scenario, min(BATCH_SIZE, backlog))  # waits out the start
+            rate, cpu = classic.measure(scenario, backlog)
+            peaks = [size / 1e6 for size in usage.peak_rss_bytes(classic.process.pid)]
+            checks.require_keys(target, (f"order:{n}" for n in range(backlog + 1) if n % 10))
+        each = " + ".join(f"{size:.0f}" for size in peaks)
+        table.add_row(f"{backlog:,}", f"{1e6 / rate:.1f}", f"{cpu:.1f}", f"{sum(peaks):.0f}", each)
+    console.print(table)

@@ -1,16 +1,27 @@
 """What a process and its descendants have used."""
 
+import contextlib
 import os
 import re
+import time
 
 from tests.support.process_tree import family, read, stat
 
-_CPU_TICKS = slice(11, 15)
+_ENDED_CHILDREN_TICKS = slice(13, 15)
 
 
 def cpu_seconds(pid):
-    ticks = sum(int(count) for member in family(pid) for count in stat(member)[_CPU_TICKS])
-    return ticks / os.sysconf("SC_CLK_TCK")
+    seconds = 0
+    for member in family(pid):
+        seconds += sum(map(int, stat(member)[_ENDED_CHILDREN_TICKS])) / os.sysconf("SC_CLK_TCK")
+        with contextlib.suppress(OSError):  # it has just ended
+            seconds += time.clock_gettime(_cpu_clock(member))
+    return seconds
+
+
+def _cpu_clock(pid):
+    """What clock_getcpuclockid(3) gives on Linux. It counts nanoseconds, where /proc counts hundredths."""
+    return ~pid << 3 | 2
 
 
 def peak_rss_bytes(pid):
