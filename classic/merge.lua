@@ -1,17 +1,5 @@
 -- Merges the patch ARGV[1] into the document KEYS[1]. Objects merge at every depth, any other value
 -- replaces the stored one, and a null is stored. Values that the patch does not name stay as they are.
--- If the patch has null members, ARGV[2] has stand-ins for them, and the other arguments are their paths.
-local key = KEYS[1]
-
--- Fails before RedisJSON 2.6, and for a null that no path can reach.
-local function merge_natively()
-  for at = 3, #ARGV do
-    if not addressable(ARGV[at]) then return false end
-  end
-  if redis.pcall('JSON.MERGE', key, '$', ARGV[2] or ARGV[1]).err then return false end
-  for at = 3, #ARGV do redis.call('JSON.SET', key, ARGV[at], 'null') end
-  return true
-end
 
 local function merged(stored, patch)
   if not is_object(stored) or not is_object(patch) then return patch end
@@ -40,9 +28,5 @@ local function merge(path, patch)
   for _, name in ipairs(names) do merge(path .. '[' .. name .. ']', values[name]) end
 end
 
-if redis.call('EXISTS', key) == 0 then
-  redis.call('JSON.SET', key, '$', ARGV[1])
-elseif not merge_natively() then
-  merge('$', ARGV[1])
-end
+merge('$', (string.gsub(ARGV[1], '\t0', 'null')))
 return 1

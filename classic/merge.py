@@ -4,12 +4,15 @@ from pathlib import Path
 
 import msgspec
 
-from rdi.transform.scripts import JSON_TEXT, TargetScript
+from rdi.transform.scripts import JSON_PATH, JSON_TEXT, TargetScript
 
-SCRIPT = TargetScript(JSON_TEXT, Path(__file__).with_suffix(".lua"))
+_HERE = Path(__file__).parent
+# Lua defines a script's functions anew at each call, so the usual case ends before most of them.
+SCRIPT = TargetScript(JSON_PATH, _HERE / "merge_start.lua", JSON_TEXT, _HERE / "merge.lua")
 
 _NULL_MEMBER = b":null"  # may also be inside a string or an array
-_NULL, _STAND_IN = msgspec.Raw(b"null"), msgspec.Raw(b"0")
+_NULL = msgspec.Raw(b"null")
+_STAND_IN = msgspec.Raw(b"\t0")  # compact JSON has no tab, so merge.lua can tell it from a value
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.encode
 
@@ -21,8 +24,7 @@ def lua_merge(key: str, patch: bytes) -> list[bytes]:
 def arguments(patch: bytes) -> list[bytes]:
     """The script's ARGV for a patch, which is an object in compact JSON."""
     paths: list[bytes] = []
-    without_nulls = _without_nulls(patch, b"$", paths)
-    return [patch, without_nulls, *paths] if paths else [patch]
+    return [_without_nulls(patch, b"$", paths), *paths]
 
 
 def _without_nulls(text: bytes, path: bytes, paths: list[bytes]) -> bytes:

@@ -42,7 +42,7 @@ class _Key:
     def refuse(self, *_: bytes) -> Any:
         return self._lua.table_from({b"err": b"ERR unknown command"})
 
-    def call(self, command: bytes, _key: bytes, path: bytes = b"$", text: bytes = b"") -> Any:
+    def call(self, command: bytes, _key: bytes, path: bytes, text: bytes = b"") -> Any:
         # A name in a path has no escapes, so no quotes either.
         *parents, name = ["$", *path.decode().split('"')[1::2]]
         holder = self._root
@@ -52,8 +52,6 @@ class _Key:
             holder[name] = _decode(text)
             return True
         value = holder.get(name, _MISSING)
-        if command == b"EXISTS":
-            return int(value is not _MISSING)
         if command == b"JSON.TYPE":
             return self._lua.table(b"object") if isinstance(value, dict) else self._lua.table()
         return msgspec.json.encode([] if value is _MISSING else [value])

@@ -7,6 +7,7 @@ from typing import ClassVar
 from rdi.resp import pack_command
 
 JSON_TEXT = Path(__file__).with_name("lua") / "json_text.lua"
+JSON_PATH = JSON_TEXT.with_name("json_path.lua")
 
 
 class Script:
@@ -40,8 +41,8 @@ EXPIRE = _script("expire")
 HOLD = _script("hold")
 RESTORE = _script("restore", JSON_TEXT)
 REPLACE_KEEPING = _script("replace_keeping", JSON_TEXT)
-UNNEST = _script("unnest", JSON_TEXT)
-PRUNE = _script("prune", JSON_TEXT)
+UNNEST = _script("unnest", JSON_PATH, JSON_TEXT)
+PRUNE = _script("prune", JSON_PATH, JSON_TEXT)
 KEEP_FIELDS = _script("keep_fields")
 EDIT_HASH = _script("edit_hash", JSON_TEXT, JSON_TEXT.with_name("edits.lua"))
 EDIT_JSON = _script("edit_json", JSON_TEXT, JSON_TEXT.with_name("edits.lua"))

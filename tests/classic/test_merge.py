@@ -32,6 +32,7 @@ NAMES = st.sampled_from(
         ":?",
         '":null',
         ":null",
+        "\t0",
         "a,b",
         "\x7f",
         " ",

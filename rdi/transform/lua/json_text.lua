@@ -49,11 +49,6 @@ local function object(names, values)
   return '{' .. table.concat(parts, ',') .. '}'
 end
 
--- RedisJSON does not unescape the names in a path, and drops their leading spaces.
-local function addressable(name)
-  return not find(name, '\\', 1, true) and not find(name, '" ', 1, true)
-end
-
 local function stored_at(path)
   local matches = redis.call('JSON.GET', KEYS[1], path)
   if matches and matches ~= '[]' then return sub(matches, 2, -2) end
