@@ -36,7 +36,7 @@ class Worker:
         depth = self._settings.batch_queue_size
         read, to_transform = anyio.create_memory_object_stream[Read](depth)
         transformed, to_write = anyio.create_memory_object_stream[Transforming](
-            max(depth, self._transformer.processes)
+            max(depth, 2 * self._transformer.processes)  # room for what each process is working on
         )
         written, to_acknowledge = anyio.create_memory_object_stream[Receipts](self._settings.ack_queue_size)
         async with anyio.create_task_group() as tasks:

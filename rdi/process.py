@@ -38,15 +38,19 @@ def die_with_parent(ending: int = signal.SIGKILL) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ending)
 
 
+def collect_garbage_rarely() -> None:
+    """A batch allocates many objects and frees them all, so frequent collections would find nothing."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
 def child_main(make_work: Callable[[Any], Work]) -> None:
     die_with_parent(signal.SIGTERM)
     parent, log_settings, order = pickle.load(sys.stdin.buffer)
     if os.getppid() != parent:
         return
     logs.set_up(log_settings)
-    # A batch allocates many objects and frees them all, so frequent collections would find nothing.
-    gc.freeze()
-    gc.set_threshold(100_000)
+    collect_garbage_rarely()
     status = 0
     try:
         anyio.run(_work_until_signalled, make_work, order, backend_options={"use_uvloop": True})
