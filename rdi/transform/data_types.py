@@ -132,7 +132,7 @@ class JsonReplace(DataType):
         row = dict(row)
         for path in self._children:
             set_path(row, path, UNAVAILABLE)
-        return [scripts.REPLACE_KEEPING.call((key,), to_json_with_gaps(row))]
+        return [scripts.REPLACE_KEEPING.call((key,), *to_json_with_gaps(row))]
 
 
 class JsonMerge(DataType):

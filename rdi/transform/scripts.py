@@ -40,7 +40,7 @@ def _script(name: str, *libraries: Path) -> TargetScript:
 EXPIRE = _script("expire")
 HOLD = _script("hold")
 RESTORE = _script("restore", JSON_TEXT)
-REPLACE_KEEPING = _script("replace_keeping", JSON_TEXT)
+REPLACE_KEEPING = _script("replace_keeping", JSON_PATH, JSON_TEXT)
 UNNEST = _script("unnest", JSON_PATH, JSON_TEXT)
 PRUNE = _script("prune", JSON_PATH, JSON_TEXT)
 KEEP_FIELDS = _script("keep_fields")

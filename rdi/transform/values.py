@@ -1,5 +1,7 @@
 """How a field's value is spelled in Redis, and the two values that JSON has no word for."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -30,8 +32,8 @@ UNAVAILABLE = Unavailable()
 UNAVAILABLE_REASON = (
     "needs a value that the source did not send; in PostgreSQL, run ALTER TABLE ... REPLICA IDENTITY FULL"
 )
-# Not JSON, so no value can be mistaken for it; lua/replace_keeping.lua looks for it.
-_KEEP_STORED = msgspec.Raw(b"?")
+_TAB = b"\t"  # never in compact JSON, so no value can be mistaken for it
+_KEEP_STORED = msgspec.Raw(_TAB)
 
 
 def _encode_json_column(value: object) -> msgspec.Raw:
@@ -45,7 +47,24 @@ def _encode_or_keep(value: object) -> msgspec.Raw:
 
 
 to_json = msgspec.json.Encoder(enc_hook=_encode_json_column).encode
-to_json_with_gaps = msgspec.json.Encoder(enc_hook=_encode_or_keep).encode
+_to_json_with_tabs = msgspec.json.Encoder(enc_hook=_encode_or_keep).encode
+
+
+def to_json_with_gaps(row: Row) -> list[bytes]:
+    """The arguments of lua/replace_keeping.lua: the row's text, cut at each gap, and where those are."""
+    first, *others = _to_json_with_tabs(row).split(_TAB)
+    places = list(_gaps(row))
+    if len(places) < len(others):  # one is in an array
+        raise RecordError(UNAVAILABLE_REASON)
+    return [first, *chain.from_iterable(zip(places, others, strict=True))]
+
+
+def _gaps(row: Row) -> Iterator[bytes]:
+    for name, value in row.items():
+        if value is UNAVAILABLE:
+            yield to_json(name)
+        elif type(value) is dict:
+            yield from (to_json(name) + _TAB + inner for inner in _gaps(value))
 
 
 def to_text(value: object) -> str:

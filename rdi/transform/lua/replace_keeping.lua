@@ -1,11 +1,23 @@
--- Replaces the document KEYS[1] by ARGV[1], in which a bare ? stands for the value stored there.
-local function fill(new, stored)
-  if new == '?' then return stored end
-  if not is_object(new) or not find(new, ':?', 1, true) then return new end
-  local names, values = members(new)
-  local _, old = members(stored)
-  for _, name in ipairs(names) do values[name] = fill(values[name], old[name]) end
-  return object(names, values)
+-- Replaces the document KEYS[1] by one that has gaps for values to keep. ARGV[1] is its text up to the first
+-- gap. Each gap has two more arguments: the quoted names that lead to it, parted by tabs, and the text after it.
+local function stored_under(names)
+  if addressable(names) then return stored_at('$[' .. string.gsub(names, '\t', '][') .. ']') end
+  local text = stored_at('$')
+  for name in string.gmatch(names, '[^\t]+') do
+    local _, values = members(text)
+    text = values[name]
+  end
+  return text
 end
 
-return redis.call('JSON.SET', KEYS[1], '$', fill(ARGV[1], stored_at('$')))
+local text = ARGV[1]
+for at = 2, #ARGV, 2 do
+  local stored, rest = stored_under(ARGV[at]), ARGV[at + 1]
+  if not stored then -- the member goes, and a comma with it
+    text = sub(text, 1, -#string.match(ARGV[at], '[^\t]+$') - 2)
+    if byte(text, -1) == COMMA then text = sub(text, 1, -2)
+    elseif byte(rest) == COMMA then rest = sub(rest, 2) end
+  end
+  text = text .. (stored or '') .. rest
+end
+return redis.call('JSON.SET', KEYS[1], '$', text)
