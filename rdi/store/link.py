@@ -16,9 +16,8 @@ from rdi.errors import RdiError
 from rdi.pipeline.config import RedisConnection
 from rdi.resp import pack_command
 from rdi.store import connect
+from rdi.store.replies import Replies
 
-_BUFFER_BYTES = 4 * 2**20
-_NEED_MORE = object()
 # The server's state, not the command, is at fault. Redis 6.2 puts a script's error after its own preamble.
 _SERVER_TROUBLE = re.compile(
     r"(ERR Error running script .*?: +-?)?"
@@ -39,14 +38,14 @@ class _Connection(redis.asyncio.Connection):
     context: ssl.SSLContext | None = None
 
     def _connection_arguments(self) -> Mapping[str, Any]:
-        return {**super()._connection_arguments(), "ssl": self.context, "limit": _BUFFER_BYTES}
+        return {**super()._connection_arguments(), "ssl": self.context}
 
-    def streams(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        assert self._reader and self._writer
-        return self._reader, self._writer
+    def transport(self) -> asyncio.WriteTransport:
+        assert self._writer
+        return self._writer.transport
 
     def abort(self) -> None:
-        self.streams()[1].transport.abort()
+        self.transport().abort()
         self._parser.on_disconnect()  # type: ignore[no-untyped-call,unused-ignore]
         self._reader = self._writer = None
 
@@ -56,13 +55,13 @@ class Link:
         self.name = f"{name} at {server.host}:{server.port}"
         self._connection = _Connection(socket_timeout=connect.SILENCE_SECONDS, **connect.login(server))
         self._connection.context = connect.tls_context(server)
-        self._parser: hiredis.Reader | None = None
+        self._replies: Replies | None = None
         self._turn = asyncio.Lock()
 
     @property
     def session(self) -> object:
         """Changes whenever the connection does."""
-        return self._parser
+        return self._replies
 
     async def exchange(self, payload: bytes, expected: int, blocks_for: float = 0) -> list[Any]:
         """A command that failed has a hiredis.ReplyError as its reply."""
@@ -76,24 +75,11 @@ class Link:
                 raise
 
     async def _exchange(self, payload: bytes, expected: int, silence: float) -> list[Any]:
-        if self._parser is None:
+        if self._replies is None:
             await self._connection.disconnect(nowait=True)
             await self._connection.connect()  # type: ignore[no-untyped-call,unused-ignore]
-            self._parser = hiredis.Reader(notEnoughData=_NEED_MORE)
-        parser = self._parser
-        reader, writer = self._connection.streams()
-        if writer.is_closing():
-            raise ConnectionError("the connection was closed")
-        writer.write(payload)
-        replies: list[Any] = []
-        while len(replies) < expected:
-            async with asyncio.timeout(silence):
-                data = await reader.read(_BUFFER_BYTES)
-            if not data:
-                raise ConnectionError("the server closed the connection")
-            parser.feed(data)
-            replies += iter(parser.gets, _NEED_MORE)
-        return replies
+            self._replies = Replies(self._connection.transport())
+        return await self._replies.to(payload, expected, silence)
 
     async def send(self, *commands: bytes, blocks_for: float = 0) -> list[Any]:
         """For commands of our own, whose every failure is an outage."""
@@ -121,6 +107,6 @@ class Link:
         return Outage(connect.without_arguments(error))
 
     def close(self) -> None:
-        if self._parser is not None:
-            self._parser = None
+        if self._replies is not None:
+            self._replies = None
             self._connection.abort()

@@ -9,7 +9,7 @@ from rdi.resp import pack_command
 from rdi.transform import scripts
 from rdi.transform.events import Record
 from rdi.transform.expressions import Path
-from rdi.transform.fields import command, with_pairs, word
+from rdi.transform.fields import Packers, command, word
 from rdi.transform.paths import set_path, wrap
 from rdi.transform.values import (
     UNAVAILABLE,
@@ -54,9 +54,12 @@ class Hash(DataType):
     redis_type = "hash"
     keeps_unnamed_fields = True
 
+    def __init__(self) -> None:
+        self._packers = Packers()
+
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
         key = word(key)
-        store, nulls = with_pairs(_HSET + key, 2, row)
+        store, nulls = self._packers.of(row)(row, _HSET + key, 2)
         commands = [store] if store else []
         if nulls:
             commands.append(command([_HDEL, key, *nulls]))
@@ -67,9 +70,12 @@ class Stream(DataType):
     redis_type = "stream"
     fills_key = False
 
+    def __init__(self) -> None:
+        self._packers = Packers()
+
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
         fields = (without_gaps(row) if record.has_gaps else row) | {"op_code": record.op}
-        append, _ = with_pairs(_XADD + word(key) + _ANY_ID, 3, fields)
+        append, _ = self._packers.of(fields)(fields, _XADD + word(key) + _ANY_ID, 3)
         return [append] if append else []
 
 

@@ -3,6 +3,8 @@
 import asyncio
 import math
 from collections.abc import Collection, Iterator, Mapping
+from itertools import groupby
+from operator import attrgetter
 
 from rdi.errors import ConfigurationError
 from rdi.pipeline.model import Pipeline
@@ -108,11 +110,7 @@ def _decode(
 
 def _runs(records: list[Record]) -> Iterator[list[Record]]:
     """Stretches of one table's row changes; a truncate stands alone."""
-    start = 0
-    for index, record in enumerate(records):
-        first = records[start]
-        if index > start and (record.origin != first.origin or record.op == "t" or first.op == "t"):
-            yield records[start:index]
-            start = index
-    if records:
-        yield records[start:]
+    for _, of_table in groupby(records, attrgetter("origin")):
+        for is_truncate, run in groupby(of_table, lambda record: record.op == "t"):
+            members = list(run)
+            yield from ([record] for record in members) if is_truncate else [members]

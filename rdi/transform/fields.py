@@ -1,7 +1,10 @@
 """Packs a row as the name and value pairs of HSET or XADD.
 
-This is the largest cost of a plain record. A loop over the fields, or hiredis, takes half as long
-again as the same steps written out, so they are written out once for each number of fields.
+This is the largest cost of a plain record. A loop over the fields, or hiredis, takes twice as long as
+the same steps written out, so they are written out once for each number of fields.
+
+The pieces are text with one character for each UTF-8 byte. Their length is then their size, and the
+joined command becomes bytes by a plain copy.
 """
 
 from collections.abc import Callable
@@ -12,30 +15,41 @@ from rdi.transform.values import UNAVAILABLE, RecordError, Row, to_text
 
 MAX_FIELDS = 4096  # MySQL allows the widest tables
 
-_Packer = Callable[[Row, tuple[str, ...], Any, str, int], tuple[bytes | None, list[str]]]
+# Takes a row and its command's first words. Gives the command, if any field has a value, and the word
+# for the name of each null field.
+Packer = Callable[[Row, str, int], tuple[bytes | None, list[str]]]
 
 _FUNCTION = r"""
-def pack(row, labels, sizes, head, head_words):
-    [{labels}] = labels
-    [{values}] = row.values()
-    count, nulls = {width}, []
-    {fields}
-    return f"*{{head_words + 2 * count}}{{head}}{pieces}\r\n".encode() if count else None, nulls
+def packer(labels, small_sizes, any_size):
+    def pack(row, head, head_words, sizes=small_sizes, str=str, int=int, float=float):
+        [{labels}] = labels
+        [{values}] = row.values()
+        count, nulls = {width}, []
+        try:
+            pass{fields}
+        except IndexError:
+            return pack(row, head, head_words, any_size)
+        if not count:
+            return None, nulls
+        return "".join([f"*{{head_words + 2 * count}}", head, {pieces} "\r\n"]).encode("latin-1"), nulls
+    return pack
 """
 _FIELD = """
-    if type(value{n}) is str:
-        size{n} = sizes[len(value{n}) if value{n}.isascii() else len(value{n}.encode())]
-    elif type(value{n}) is int or type(value{n}) is float:
-        value{n} = f"{{value{n}!r}}"
-        size{n} = sizes[len(value{n})]
-    elif value{n} is None or value{n} is UNAVAILABLE:
-        if value{n} is None:
-            nulls.append(label{n})
-        label{n} = size{n} = value{n} = ""
-        count -= 1
-    else:
-        value{n} = to_text(value{n})
-        size{n} = sizes[len(value{n}.encode())]
+            if type(value{n}) is str:
+                if not value{n}.isascii():
+                    value{n} = value{n}.encode().decode("latin-1")
+                size{n} = sizes[len(value{n})]
+            elif type(value{n}) is int or type(value{n}) is float:
+                value{n} = f"{{value{n}!r}}"
+                size{n} = sizes[len(value{n})]
+            elif value{n} is None or value{n} is UNAVAILABLE:
+                if value{n} is None:
+                    nulls.append(label{n})
+                label{n} = size{n} = value{n} = ""
+                count -= 1
+            else:
+                value{n} = to_text(value{n}).encode().decode("latin-1")
+                size{n} = sizes[len(value{n})]
 """
 
 
@@ -50,31 +64,37 @@ _SMALL_SIZES = [_ANY_SIZE[size] for size in range(4096)]
 
 def word(text: str) -> str:
     """One argument of a command. Each starts with the line end of the one before it."""
-    return f"\r\n${len(text.encode())}\r\n{text}"
+    if not text.isascii():
+        text = text.encode().decode("latin-1")
+    return f"\r\n${len(text)}\r\n{text}"
 
 
 def command(words: list[str]) -> bytes:
-    return f"*{len(words)}{''.join(words)}\r\n".encode()
+    return f"*{len(words)}{''.join(words)}\r\n".encode("latin-1")
 
 
-def with_pairs(head: str, head_words: int, row: Row) -> tuple[bytes | None, list[str]]:
-    """The command, if any field has a value, and the word for the name of each null field."""
-    pack, labels = _layout(tuple(row))
-    try:
-        return pack(row, labels, _SMALL_SIZES, head, head_words)
-    except IndexError:
-        return pack(row, labels, _ANY_SIZE, head, head_words)
+class Packers:
+    """Rows that follow each other have the same fields, and to compare names costs less than to hash them."""
+
+    def __init__(self) -> None:
+        self._names: tuple[str, ...] = ()
+        self._pack = _packer_for(())
+
+    def of(self, row: Row) -> Packer:
+        if (names := tuple(row)) != self._names:
+            self._pack, self._names = _packer_for(names), names
+        return self._pack
 
 
 @lru_cache(maxsize=2048)
-def _layout(names: tuple[str, ...]) -> tuple[_Packer, tuple[str, ...]]:
+def _packer_for(names: tuple[str, ...]) -> Packer:
     if len(names) > MAX_FIELDS:
         raise RecordError(f"the row has {len(names)} fields; the limit is {MAX_FIELDS}")
-    return _packer(len(names)), tuple(map(word, names))
+    return _template(len(names))(tuple(map(word, names)), _SMALL_SIZES, _ANY_SIZE)
 
 
 @lru_cache(maxsize=256)
-def _packer(width: int) -> _Packer:
+def _template(width: int) -> Callable[..., Packer]:
     def each(template: str) -> str:
         return "".join(template.format(n=n) for n in range(width))
 
@@ -83,9 +103,9 @@ def _packer(width: int) -> _Packer:
         labels=each("label{n},"),
         values=each("value{n},"),
         fields=each(_FIELD),
-        pieces=each("{{label{n}}}{{size{n}}}{{value{n}}}"),
+        pieces=each("label{n}, size{n}, value{n},"),
     )
     scope: dict[str, Any] = {"UNAVAILABLE": UNAVAILABLE, "to_text": to_text}
     exec(source, scope)  # holds no text of a user's
-    packer: _Packer = scope["pack"]
-    return packer
+    template: Callable[..., Packer] = scope["packer"]
+    return template

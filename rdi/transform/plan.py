@@ -45,12 +45,13 @@ class Plan:
         old_rows = await self._transform(shadows) if shadows else []
         deleted = self._settle_deletes(live, shadows, old_rows) if shadows else set()
         columns = [output.commands(live, old_rows, deleted) for output in self.outputs]
+        outcomes = into.outcomes
         for record in records:
             if record.failure:
                 into.faults[record.entry] = Fault(self.job, *record.failure)
-            into.outcomes[record.entry] = FILTERED
+            outcomes[record.entry] = FILTERED
         for record in live:
-            into.outcomes[record.entry] = record.op
+            outcomes[record.entry] = record.op
         self._collect(live, columns, shape, into)
 
     def _needs_shadow(self, record: Record) -> bool:

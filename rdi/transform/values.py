@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 Row = dict[str, Any]
+_CONTAINERS = (dict, list)  # `dict | list` would be built anew for each value
 
 
 class RecordError(Exception):
@@ -69,9 +70,9 @@ def _gaps(row: Row) -> Iterator[bytes]:
 
 def to_text(value: object) -> str:
     """A value as a hash field, a member or part of a key."""
-    if isinstance(value, bool):
+    if value is True or value is False:
         return "1" if value else "0"
-    if isinstance(value, dict | list):
+    if isinstance(value, _CONTAINERS):
         return to_json(value).decode()
     return str(value)
 

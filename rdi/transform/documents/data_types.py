@@ -47,6 +47,7 @@ class Claim(NamedTuple):
 
 class DocumentHash(Hash):
     def __init__(self, claim: Claim) -> None:
+        super().__init__()
         self.claim = claim
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:

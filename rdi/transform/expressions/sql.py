@@ -16,7 +16,8 @@ from rdi.transform.expressions.sql_sandbox import BASE_VALUE_BYTES, MAX_STEPS, S
 from rdi.transform.expressions.sql_syntax import SqlText
 
 _MAX_ROWS_PER_STATEMENT = 128
-_ROW_STEP = 4
+_MAX_STATEMENT_CHARACTERS = 2**16
+_ROW_STEP = 8
 # A value may grow to this many bytes for each character that the record gives the expression.
 _MAX_GROWTH = 16
 _SHORT_TEXT = 256
@@ -52,14 +53,13 @@ class SqlExpression(Expression):
         self.reads = frozenset(self._paths)
         self.volatile = source.is_volatile()
         self._sandbox = sandbox
-        # SQLite ignores case in names, so each field is given a numbered column. The first is the row number.
-        self._sql = source.replacing(
-            {field: f"rdi_record.column{self._paths.index(field.path) + 2}" for field in source.fields}
-        )
+        self._source = source
         self._statements: dict[int, str] = {}
         self._has_printf = bool(source.calls("printf", "format"))
         # SQLite may run a subquery once for all rows, and only a subquery can loop: such records go alone.
-        fitting = sandbox.max_variables // max(1, len(self._paths))
+        fitting = min(
+            sandbox.max_variables // max(1, len(self._paths)), _MAX_STATEMENT_CHARACTERS // len(text)
+        )
         self._max_rows = 1 if source.has_subquery else max(1, min(_MAX_ROWS_PER_STATEMENT, fitting))
 
     def evaluate(self, rows: list[Row]) -> list[Any]:
@@ -89,26 +89,27 @@ class SqlExpression(Expression):
             # The last record fills the statement up, so that a few prepared ones serve every batch size.
             padding = min(-count % _ROW_STEP, self._max_rows - count)
             filler = values[len(values) - len(self._paths) :] * padding
-            numbered = self._sandbox.run(self._statement(count + padding), values + filler)
+            return list(self._sandbox.run(self._statement(count + padding), values + filler)[0][:count])
         except _RECORD_FAULTS:
             return None
-        numbered.sort()  # SQL promises no order, and this is cheaper than ORDER BY.
-        return [result for _, result in numbered[:count]]
 
     def _run_alone(self, values: list[Any]) -> Any:
         limit = BASE_VALUE_BYTES + _MAX_GROWTH * sum(map(_size, values))
         try:
-            return self._sandbox.run(self._statement(1), values, limit)[0][1]
+            return self._sandbox.run(self._statement(1), values, limit)[0][0]
         except _RECORD_FAULTS as error:
             return Failure(self._explain(error, values))
 
     def _statement(self, count: int) -> str:
+        """One row with a column a record, which costs less than a row a record and has a certain order."""
         if count not in self._statements:
-            rows = ",".join(f"({number}{',?' * len(self._paths)})" for number in range(count))
-            self._statements[count] = (
-                f"SELECT rdi_record.column1, ({self._sql}) AS result FROM (VALUES {rows}) AS rdi_record"
-            )
+            self._statements[count] = "SELECT " + ", ".join(map(self._for_record, range(count)))
         return self._statements[count]
+
+    def _for_record(self, number: int) -> str:
+        first = number * len(self._paths) + 1
+        places = {field: f"?{first + self._paths.index(field.path)}" for field in self._source.fields}
+        return f'({self._source.replacing(places)}) AS ""'
 
     def _explain(self, error: Exception, values: list[Any]) -> str:
         for path, value in zip(self._paths, values, strict=True):
