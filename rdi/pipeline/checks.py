@@ -10,7 +10,6 @@ from rdi.pipeline.draft import Draft
 from rdi.pipeline.jobs import DataType, JobSource, Nest, Write
 from rdi.pipeline.names import check_source_name
 from rdi.pipeline.problems import Place, Problem, suggest
-from rdi.pipeline.selectors import literals
 
 _ARGS: dict[DataType, tuple[str, ...]] = {
     "set": ("member",),
@@ -79,7 +78,7 @@ class CrossChecks:
                 yield self.draft.problem(job.at("name"), message, "give each job its own name")
 
     def _overlaps(self) -> Iterator[Problem]:
-        selecting = [(job, job.source, _plain_tables(job.source)) for job in self.jobs if job.source]
+        selecting = [(job, job.source, job.source.plain_tables()) for job in self.jobs if job.source]
         reported = set()
         for (earlier, theirs, their_tables), (job, mine, my_tables) in combinations(selecting, 2):
             if job.index in reported or (my_tables and their_tables and my_tables.isdisjoint(their_tables)):
@@ -183,10 +182,3 @@ class CrossChecks:
             and not (parent.key or parent.nest)
             and self._data_type(parent) in ("json", None)
         )
-
-
-def _plain_tables(source: JobSource) -> set[str] | None:
-    """The tables of a job that names them all, so that most pairs of jobs need no closer look."""
-    if source.table and literals(source.table) == source.table:
-        return {table.casefold() for table in source.table}
-    return None

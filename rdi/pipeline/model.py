@@ -1,6 +1,8 @@
 """A whole pipeline."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from pydantic import Field
 
@@ -22,7 +24,9 @@ class Pipeline(Model):
         self, server_names: Sequence[str], db: str | None, schema: str | None, table: str
     ) -> Job | None:
         """The table's own job, else the default job, else None."""
-        matching = [job for job in self.jobs if job.source.matches(server_names, db, schema, table)]
+        matching = [
+            job for job in self._candidates(table) if job.source.matches(server_names, db, schema, table)
+        ]
         chosen = [job for job in matching if not job.source.is_default] or matching
         if len(chosen) > 1:
             raise ConfigurationError(
@@ -30,3 +34,20 @@ class Pipeline(Model):
                 "narrow the `source` of one, or make them one job with several outputs"
             )
         return chosen[0] if chosen else None
+
+    def _candidates(self, table: str) -> list[Job]:
+        """Asking every job about every table would take seconds with hundreds of both."""
+        if not table.isascii():
+            return self.jobs
+        places = self._places_by_table
+        return [self.jobs[place] for place in sorted(places.get(table.lower(), []) + places.get(None, []))]
+
+    @cached_property
+    def _places_by_table(self) -> dict[str | None, list[int]]:
+        """Under None are the jobs that may select any table."""
+        places: dict[str | None, list[int]] = defaultdict(list)
+        for place, job in enumerate(self.jobs):
+            tables: Collection[str | None] = job.source.plain_tables() or [None]
+            for table in tables:
+                places[table].append(place)
+        return places

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
@@ -66,6 +67,12 @@ class JobSource(Model):
     def is_default(self) -> bool:
         return self.table == ["*"]
 
+    def plain_tables(self) -> set[str] | None:
+        """In lower case, if it selects by ASCII names alone. Past ASCII, case has rules of its own."""
+        if self.is_default or not self.table or literals(self.table) != self.table:
+            return None
+        return {table.lower() for table in self.table} if all(map(str.isascii, self.table)) else None
+
     def matches(self, server_names: Sequence[str], db: str | None, schema: str | None, table: str) -> bool:
         return (
             (self.server_name is None or any(self.selects(self.server_name, name) for name in server_names))
@@ -77,8 +84,8 @@ class JobSource(Model):
     def selects(self, selector: list[str] | None, name: str | None) -> bool:
         if selector is None:
             return True
-        flags = re.IGNORECASE if self.case_insensitive else re.NOFLAG
-        return name is not None and any(re.fullmatch(_pattern(entry), name, flags) for entry in selector)
+        patterns = (_pattern(entry, self.case_insensitive) for entry in selector)
+        return name is not None and any(pattern.fullmatch(name) for pattern in patterns)
 
     def overlaps(self, other: "JobSource") -> bool:
         """Whether one table would match both. Two different patterns are taken not to overlap."""
@@ -102,5 +109,7 @@ def literals(selector: list[str]) -> list[str]:
     return [entry for entry in selector if not entry.startswith(REGEX)]
 
 
-def _pattern(entry: str) -> str:
-    return entry.removeprefix(REGEX) if entry.startswith(REGEX) else re.escape(entry)
+@lru_cache(maxsize=2**14)  # re keeps only 512, and past that would compile anew for each match
+def _pattern(entry: str, ignores_case: bool) -> re.Pattern[str]:
+    text = entry.removeprefix(REGEX) if entry.startswith(REGEX) else re.escape(entry)
+    return re.compile(text, re.IGNORECASE if ignores_case else re.NOFLAG)

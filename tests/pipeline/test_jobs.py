@@ -170,6 +170,15 @@ def test_job_for(load):
         label("public", "xy")
 
 
+@pytest.mark.parametrize(
+    "table", ["kit", "KIT", "\N{KELVIN SIGN}it", "k\N{LATIN SMALL LETTER DOTLESS I}t", "k"]
+)
+@pytest.mark.parametrize("selector", ["Kit", "[KIT, kit, x]", "\N{KELVIN SIGN}IT", "[x, 'regex:k.t']"])
+def test_job_for_finds_whatever_a_source_matches(load, selector, table):
+    pipeline = load(job=f"source: {{table: {selector}}}", other="source: {table: other}")
+    assert pipeline.job_for([], None, None, table) == (None if table == "k" else pipeline.jobs[0])
+
+
 def test_a_pattern_is_anchored_around_its_alternatives():
     source = JobSource(table="regex:a|b")
     assert [source.matches([], None, None, table) for table in ("a", "b", "ab")] == [True, True, False]
