@@ -30,7 +30,10 @@ class _Function:
         from rdi.flink import operators
 
         thread = findClass("java.lang.Thread").currentThread()
-        self.operator = getattr(operators, self.operator_class)(self._sealed_order, thread)
+        # PyFlink's own getter calls a Java method that Flink 2 has removed.
+        parallelism = context._runtime_context.getTaskInfo().getNumberOfParallelSubtasks()
+        subtask = operators.Subtask(self._sealed_order, thread, parallelism)
+        self.operator = getattr(operators, self.operator_class)(subtask)
 
 
 class Read(_Function, FlatMapFunction):  # type: ignore[misc]

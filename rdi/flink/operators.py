@@ -19,17 +19,17 @@ from typing import Any, TypeVar
 import anyio
 
 from rdi import logs
-from rdi.flink import parcels
 from rdi.flink.attempt import Attempt, JavaThread
 from rdi.flink.board import READER, Board, Note
 from rdi.flink.credentials import KEY_FILE_VARIABLE, unseal
 from rdi.flink.metrics import add_to_tally
-from rdi.flink.parcels import Message, Parcel
+from rdi.flink.parcels import Inbox, Message, Outbox, Parcel
 from rdi.flink.window import Window
 from rdi.report import Phase
 from rdi.store.lease import Ownership, OwnershipLost, give_up
 from rdi.store.link import Outage
 from rdi.store.stages import Deployment, Stages
+from rdi.transform.batch import Batch, Prepared
 from rdi.transform.engine import Engine
 
 log = logging.getLogger(__name__)
@@ -47,26 +47,35 @@ class Order:
     log_settings: logs.Settings
 
 
+@dataclass(frozen=True)
+class Subtask:
+    sealed_order: str
+    thread: JavaThread
+    parallelism: int
+
+
 class Operator:
-    def __init__(self, sealed_order: str, thread: JavaThread) -> None:
-        self.order: Order = unseal(sealed_order, Path(os.environ[KEY_FILE_VARIABLE]).read_text())
+    def __init__(self, subtask: Subtask) -> None:
+        self.order: Order = unseal(subtask.sealed_order, Path(os.environ[KEY_FILE_VARIABLE]).read_text())
         logs.set_up(self.order.log_settings)
         gc.set_threshold(100_000)
-        sys.setswitchinterval(0.001)  # the operators of a TaskManager share one interpreter
+        # The operators share one interpreter, and the writer waits this long for it after each system call.
+        sys.setswitchinterval(0.00025)
         self.stages = Stages(self.order.deployment)
         self.board = Board(self.stages.database_link(), self.order.deployment.keys, self.order.cluster)
         self.epoch = "0"
-        self.attempt = Attempt(thread, self.close_links)
+        self.attempt = Attempt(subtask.thread, self.close_links)
 
     def close_links(self) -> None:
         self.stages.close()
 
 
 class ReadOperator(Operator):
-    def __init__(self, sealed_order: str, thread: JavaThread) -> None:
-        super().__init__(sealed_order, thread)
+    def __init__(self, subtask: Subtask) -> None:
+        super().__init__(subtask)
         self._phase: Phase = "standby"
         self._is_wanted = False
+        self._outbox = Outbox(Batch)
         self._read: asyncio.Queue[list[Message]] = asyncio.Queue(1)
         self._work = self.attempt.loop.create_task(self._serve())
 
@@ -115,14 +124,17 @@ class ReadOperator(Operator):
                 await lease.release()
 
     async def _read_while_wanted(self, stages: Stages, ownership: Ownership) -> None:
-        reader, window = stages.reader(ownership, _BATCH_BYTES), Window(stages.database_link(), stages.retry)
+        reader = stages.reader(ownership, _BATCH_BYTES)
+        window = Window(stages.database_link(), stages.retry, stages.settings.read_batch_size)
         numbers: dict[str, int] = defaultdict(int)
         while self._is_wanted:
             await window.wait_for_room()
             messages = []
-            for batch in await reader.read(longest_wait=_NOTE_SECONDS):
-                window.add(batch)
-                messages.append(parcels.of_batch(ownership, numbers[batch.stream], batch))
+            batches = await reader.read(longest_wait=_NOTE_SECONDS)
+            window.add(batches)
+            for batch in batches:
+                parcel = Parcel(ownership, numbers[batch.stream], batch)
+                messages.append(self._outbox.send(batch.stream, parcel))
                 numbers[batch.stream] += 1
             if messages:
                 await self._read.put(messages)
@@ -132,8 +144,8 @@ class ReadOperator(Operator):
 class _Downstream(Operator):
     """Tells the board of its outages, which it waits out inside a call."""
 
-    def __init__(self, sealed_order: str, thread: JavaThread) -> None:
-        super().__init__(sealed_order, thread)
+    def __init__(self, subtask: Subtask) -> None:
+        super().__init__(subtask)
         self._name = secrets.token_hex(4)
         self._posted = Note("", [])
         self._noting = self.attempt.loop.create_task(self._keep_noting())
@@ -163,27 +175,31 @@ class _Downstream(Operator):
 
 
 class TransformOperator(_Downstream):
-    def __init__(self, sealed_order: str, thread: JavaThread) -> None:
-        super().__init__(sealed_order, thread)
+    def __init__(self, subtask: Subtask) -> None:
+        super().__init__(subtask)
         self._engine = Engine(self.order.deployment.pipeline, {}, self.stages.ask, shares_loop=False)
+        self._inbox = Inbox(Batch, subtask.thread, subtask.parallelism)
+        self._outbox = Outbox(Prepared)
 
     def transform(self, message: Message) -> Message:
-        parcel = parcels.opened(message)
+        parcel = self._inbox.open(message)
         self.epoch = parcel.ownership.epoch
-        return parcels.of_prepared(parcel, self.run(self._engine.prepare(parcels.batch_in(parcel))))
+        prepared = self.run(self._engine.prepare(parcel.content))
+        return self._outbox.send(message[0], Parcel(parcel.ownership, parcel.number, prepared))
 
 
 class WriteOperator(_Downstream):
     """Batches of a stream overtake each other among the transforms, so it restores their order."""
 
-    def __init__(self, sealed_order: str, thread: JavaThread) -> None:
-        super().__init__(sealed_order, thread)
+    def __init__(self, subtask: Subtask) -> None:
+        super().__init__(subtask)
         self._term: Stages | None = None
-        self._early: dict[tuple[str, int], Parcel] = {}
+        self._inbox = Inbox(Prepared, subtask.thread, subtask.parallelism)
+        self._early: dict[tuple[str, int], Parcel[Prepared]] = {}
         self._next: dict[str, int] = {}
 
     def write(self, message: Message) -> None:
-        stream, parcel = message[0], parcels.opened(message)
+        stream, parcel = message[0], self._inbox.open(message)
         ownership = parcel.ownership
         if int(ownership.epoch) > int(self.epoch):
             self._begin_term(ownership)
@@ -200,14 +216,15 @@ class WriteOperator(_Downstream):
             self.run(self.stages.retry(link, lambda: give_up(link, ownership.keys, ownership.token)))
             self._end_term()
 
-    async def _finish(self, parcel: Parcel) -> None:
-        prepared = parcel.prepared
-        assert prepared
+    async def _finish(self, parcel: Parcel[Prepared]) -> None:
+        prepared = parcel.content
         await self._writer.write([prepared])
-        if prepared.faults:
-            prepared.batch = parcels.batch_in(parcel)
-        await add_to_tally(self.board.link, parcel.ownership.keys, prepared)
-        await self._ledger.acknowledge([self._ledger.receipt(prepared)])
+        tally = asyncio.create_task(add_to_tally(self.board.link, parcel.ownership.keys, prepared))
+        try:
+            await self._ledger.acknowledge([self._ledger.receipt(prepared)])
+            await tally
+        finally:
+            tally.cancel()
 
     def close_links(self) -> None:
         self._end_term()

@@ -1,39 +1,59 @@
-"""The job's records: a whole batch as bytes, beside the name of its stream, which Flink routes by."""
+"""The job's records: a whole batch, beside the name of its stream, which Flink routes by.
+
+A batch travels as bytes. But when the next operator has one subtask, and that is in this interpreter,
+Flink carries only a ticket for it: that saves the copies through Java and their garbage.
+"""
+
+import itertools
+import secrets
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from rdi.flink.attempt import JavaThread
 from rdi.store.lease import Ownership
-from rdi.transform.batch import Batch, Prepared
 
+Content = TypeVar("Content")
 Message = tuple[str, bytes]
 
+_TICKET_BYTES = 16  # shorter than any encoded parcel
+_tickets = itertools.count(secrets.randbits(120))  # no other interpreter has the same
+_encode = msgspec.msgpack.Encoder().encode
 
-class Parcel(msgspec.Struct):
+
+class Parcel(msgspec.Struct, Generic[Content]):
     ownership: Ownership
     number: int  # in its stream and term
-    batch: msgspec.Raw  # the writer needs the entries only for rejections, so they travel on unopened
-    prepared: Prepared | None = None
+    content: Content
 
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Parcel).decode
-_decode_batch = msgspec.msgpack.Decoder(Batch).decode
+class Inbox(Generic[Content]):
+    def __init__(self, content: type[Content], thread: JavaThread, subtasks: int) -> None:
+        self.thread = thread
+        self.held: dict[bytes, Parcel[Content]] = {}
+        self._decode = msgspec.msgpack.Decoder(Parcel[content]).decode  # type: ignore[valid-type]
+        _sole_inboxes[content] = self if subtasks == 1 else None
+
+    def open(self, message: Message) -> Parcel[Content]:
+        """An unknown ticket fails the job, which then reads its entries again."""
+        body = message[1]
+        return self.held.pop(body) if len(body) == _TICKET_BYTES else self._decode(body)
 
 
-def of_batch(ownership: Ownership, number: int, batch: Batch) -> Message:
-    return batch.stream, _encode({"ownership": ownership, "number": number, "batch": batch})
+_sole_inboxes: dict[type, Inbox[Any] | None] = {}  # by what they take
 
 
-def of_prepared(parcel: Parcel, prepared: Prepared) -> Message:
-    batch = prepared.batch
-    prepared.batch = msgspec.structs.replace(batch, keys=[], values=batch.values[:1])  # it tells the lag
-    parcel.prepared = prepared
-    return prepared.batch.stream, _encode(parcel)
+class Outbox(Generic[Content]):
+    def __init__(self, content: type[Content]) -> None:
+        self._content = content
+        self._nearby: Inbox[Content] | None = None
 
-
-def opened(message: Message) -> Parcel:
-    return _decode(message[1])
-
-
-def batch_in(parcel: Parcel) -> Batch:
-    return _decode_batch(parcel.batch)
+    def send(self, stream: str, parcel: Parcel[Content]) -> Message:
+        # A rescale ends every subtask, so an inbox that is alive stays the only one for as long as we run.
+        if not self._nearby and (inbox := _sole_inboxes.get(self._content)) and inbox.thread.isAlive():
+            self._nearby = inbox
+        if not self._nearby:
+            return stream, _encode(parcel)
+        ticket = next(_tickets).to_bytes(_TICKET_BYTES)
+        self._nearby.held[ticket] = parcel
+        return stream, ticket
