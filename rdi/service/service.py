@@ -49,6 +49,7 @@ class Service:
         self._refresh_at = 0.0
         self._loaded_from: str | None = None
         self._must_load = False
+        self._last_resolved: tuple[Document, dict[str, str], Pipeline] | None = None
 
     def names(self) -> list[str]:
         with self._lock:
@@ -65,8 +66,14 @@ class Service:
         # Our own settings, the RDI database's URL among them, are not for pipelines to read.
         variables = {key: value for key, value in os.environ.items() if not key.startswith("RDI_")}
         variables |= self.secrets.variables(name, source_names(document))
-        draft = Draft.from_document(with_tls_secrets(document, variables))
-        pipeline = validate(draft, variables, check_expression)
+        # A deploy asks three times about one document, and each answer compiles every expression.
+        last = self._last_resolved
+        if last and last[0] is document and last[1] == variables:
+            pipeline = last[2]
+        else:
+            draft = Draft.from_document(with_tls_secrets(document, variables))
+            pipeline = validate(draft, variables, check_expression)
+            self._last_resolved = document, variables, pipeline
         check_runnable(name, pipeline)
         return pipeline
 
