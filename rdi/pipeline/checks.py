@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
 
 from rdi.errors import ConfigurationError
 from rdi.pipeline.config import Processors
@@ -10,6 +9,7 @@ from rdi.pipeline.draft import Draft
 from rdi.pipeline.jobs import DataType, JobSource, Nest, Write
 from rdi.pipeline.names import check_source_name
 from rdi.pipeline.problems import Place, Problem, suggest
+from rdi.pipeline.selectors import TableIndex
 
 _ARGS: dict[DataType, tuple[str, ...]] = {
     "set": ("member",),
@@ -78,10 +78,17 @@ class CrossChecks:
                 yield self.draft.problem(job.at("name"), message, "give each job its own name")
 
     def _overlaps(self) -> Iterator[Problem]:
-        selecting = [(job, job.source, job.source.plain_tables()) for job in self.jobs if job.source]
+        selecting = [(job, job.source) for job in self.jobs if job.source]
+        index = TableIndex([source for _, source in selecting])
+        pairs = (
+            (selecting[other], (job, source))
+            for place, (job, source) in enumerate(selecting)
+            for other in index.candidates(source.plain_tables())
+            if other < place
+        )
         reported = set()
-        for (earlier, theirs, their_tables), (job, mine, my_tables) in combinations(selecting, 2):
-            if job.index in reported or (my_tables and their_tables and my_tables.isdisjoint(their_tables)):
+        for (earlier, theirs), (job, mine) in pairs:
+            if job.index in reported:
                 continue
             if mine.is_default and theirs.is_default:
                 message, fix = "makes a second default job, after", 'keep `table: "*"` in only one job'

@@ -1,7 +1,6 @@
 """A whole pipeline."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from pydantic import Field
@@ -10,6 +9,7 @@ from rdi.errors import ConfigurationError
 from rdi.pipeline.base import Model
 from rdi.pipeline.config import Config
 from rdi.pipeline.jobs import Job, Lookup
+from rdi.pipeline.selectors import TableIndex
 
 
 class Pipeline(Model):
@@ -24,9 +24,8 @@ class Pipeline(Model):
         self, server_names: Sequence[str], db: str | None, schema: str | None, table: str
     ) -> Job | None:
         """The table's own job, else the default job, else None."""
-        matching = [
-            job for job in self._candidates(table) if job.source.matches(server_names, db, schema, table)
-        ]
+        candidates = (self.jobs[place] for place in self._index.candidates([table]))
+        matching = [job for job in candidates if job.source.matches(server_names, db, schema, table)]
         chosen = [job for job in matching if not job.source.is_default] or matching
         if len(chosen) > 1:
             raise ConfigurationError(
@@ -35,19 +34,6 @@ class Pipeline(Model):
             )
         return chosen[0] if chosen else None
 
-    def _candidates(self, table: str) -> list[Job]:
-        """Asking every job about every table would take seconds with hundreds of both."""
-        if not table.isascii():
-            return self.jobs
-        places = self._places_by_table
-        return [self.jobs[place] for place in sorted(places.get(table.lower(), []) + places.get(None, []))]
-
     @cached_property
-    def _places_by_table(self) -> dict[str | None, list[int]]:
-        """Under None are the jobs that may select any table."""
-        places: dict[str | None, list[int]] = defaultdict(list)
-        for place, job in enumerate(self.jobs):
-            tables: Collection[str | None] = job.source.plain_tables() or [None]
-            for table in tables:
-                places[table].append(place)
-        return places
+    def _index(self) -> TableIndex:
+        return TableIndex([job.source for job in self.jobs])

@@ -1,7 +1,7 @@
 """A job's `source`: which tables it applies to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
@@ -103,6 +103,28 @@ class JobSource(Model):
                 (None if self.is_default else self.table, None if other.is_default else other.table),
             )
         )
+
+
+class TableIndex:
+    """Narrows down which sources may select a table: trying each takes seconds with hundreds of both."""
+
+    def __init__(self, sources: Sequence[JobSource]) -> None:
+        self._count = len(sources)
+        self._open: list[int] = []
+        self._by_table: dict[str, list[int]] = {}
+        for place, source in enumerate(sources):
+            if tables := source.plain_tables():
+                for table in tables:
+                    self._by_table.setdefault(table, []).append(place)
+            else:
+                self._open.append(place)
+
+    def candidates(self, tables: Collection[str] | None) -> Sequence[int]:
+        """The places, in order, of all sources that may select one of `tables`. None is any table."""
+        if tables is None or not all(map(str.isascii, tables)):
+            return range(self._count)
+        named = (place for table in tables for place in self._by_table.get(table.lower(), ()))
+        return sorted({*named, *self._open})
 
 
 def literals(selector: list[str]) -> list[str]:
