@@ -15,6 +15,7 @@ from tests.support.postgres import PostgresServer
 from tests.support.servers import RedisServer
 from tests.support.service import Service
 
+_REST_SECONDS = 5
 _COLUMNS = "id int PRIMARY KEY, " + ", ".join(f"c{number} text DEFAULT 'x'" for number in range(19))
 
 
@@ -43,7 +44,9 @@ def run(options, console):
             pipeline.configure(*jobs, sources={"pg": source})
 
         def report(call, runs):
-            table.add_row(call, *(f"{statistics.median(each):.2f}" for each in zip(*runs, strict=True)))
+            cells = [f"{statistics.median(each):.2f}" for each in zip(*runs, strict=True)]
+            console.print("{}: {} s, {} s of CPU".format(call, *cells), style="dim")
+            table.add_row(call, *cells)
 
         def first_snapshot():
             mirror.wait_until_caught_up(database, pipeline, 600)
@@ -51,6 +54,7 @@ def run(options, console):
         configure(0)
         report("deploy, the first, until started", [_timed(service, deploy)])
         report("from there until every table is in the target", [_timed(service, first_snapshot)])
+        report("no call", [_timed(service, partial(time.sleep, _REST_SECONDS))])
         for call, (action, expected) in _calls(service, deploy, names[-1]).items():
             report(call, [_timed(service, action, expected) for _ in range(options.repeats)])
         changes = []

@@ -50,22 +50,20 @@ def run(options, console):
                 _undo(source.database, rows)
     if len(set(digests.values())) > 1:
         raise SystemExit("the two pipelines left different targets")
-    console.print(_table(results, rows, options.repeats))
+    console.print(*_tables(results, rows, options.repeats))
 
 
-def _table(results, rows, repeats):
+def _tables(results, rows, repeats):
     title = f"PostgreSQL to hashes: {rows:,} rows of 20 columns, median of {repeats}"
-    caption = "Both left the same target. The last five columns are CPU seconds."
-    table = Table("Phase", "Pipeline", title=title, caption=caption)
-    for heading in ("Rows/s", "Ratio", "Seconds", *_SPENDERS):
-        table.add_column(heading, justify="right")
+    rates = Table("Phase", "Pipeline", "Rows/s", "Ratio", title=title, caption="Both left the same target.")
     medians = {case: list(map(statistics.median, zip(*runs, strict=True))) for case, runs in results.items()}
-    for (phase, name), (rate, *cpu) in medians.items():
-        ratio = rate / medians[phase, _RIVAL][0]
-        table.add_row(
-            phase, name, f"{rate:,.0f}", f"{ratio:.2f}x", *(f"{s:.2f}" for s in (rows / rate, *cpu))
-        )
-    return table
+    for (phase, name), (rate, *_) in medians.items():
+        rates.add_row(phase, name, f"{rate:,.0f}", f"{rate / medians[phase, _RIVAL][0]:.2f}x")
+    costs = Table("CPU seconds", *(f"{phase}, {name}" for phase, name in medians))
+    for place, spender in enumerate(_SPENDERS, 1):
+        costs.add_row(spender, *(f"{figures[place]:.2f}" for figures in medians.values()))
+    costs.add_row("By the clock", *(f"{rows / rate:.2f}" for rate, *_ in medians.values()))
+    return rates, costs
 
 
 def _measure(start, source, rdi_db, target, rows):

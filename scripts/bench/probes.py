@@ -82,6 +82,7 @@ class Probes:
 
 def cells(delays):
     """Under HEADINGS."""
-    ranked = sorted(delays)
+    if not (ranked := sorted(delays)):  # a short snapshot can pass between two probes
+        return ("0",)
     percentiles = (ranked[math.ceil(len(ranked) * percent / 100) - 1] for percent in (50, 99, 100))
     return f"{len(ranked):,}", *(f"{each:,.1f}" for each in percentiles)
