@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 from functools import partial
+from pathlib import Path
 
 from rich.console import Console
 
@@ -55,9 +56,10 @@ def parse_options():
     add("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS), help="throughput's jobs")
     add("--processors", nargs="+", choices=PROCESSORS, default=PROCESSORS, help="for throughput and latency")
     add("--rivals", nargs="*", choices=RIVALS, default=RIVALS, help="what throughput compares with, if any")
-    add("--events", type=size, default=30_000, help="events in each throughput run")
+    add("--events", type=size, default=20_000, help="events in each throughput run")
     add("--repeats", type=at_least(1), default=3, help="throughput and collector runs of each contender")
-    add("--backlog", type=size, default=1_000_000, help="events waiting in the memory run")
+    add("--chart", type=Path, help="where throughput writes its chart, as SVG")
+    add("--backlog", type=size, default=1_000_000, help="events in the longer of memory's two runs")
     add("--rows", type=size, default=200_000, help="rows in the collector's snapshot, and in its stream")
     add("--pipeline-rows", type=size, default=100_000, help="the same for the pipeline as a whole")
     add("--probe-seconds", type=at_least(1), default=8, help="length of latency's idle and half-load runs")

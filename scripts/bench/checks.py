@@ -37,6 +37,16 @@ def require_values(target, expected, expire):
     require_same(dict(zip(keys, values, strict=True)), expected)
 
 
+def require_rejections(rdi_db, scenario):
+    if (
+        bool(rdi_db.client.exists(*(f"dlq:{stream}" for stream in scenario.streams)))
+        != scenario.has_rejections
+    ):
+        raise SystemExit(
+            f"{scenario.name} left {'no' if scenario.has_rejections else 'some'} rejected records"
+        )
+
+
 def require_same(ours, theirs):
     if different := [key for key in ours if ours[key] != theirs.get(key)]:
         raise SystemExit(f"the contents differ in {len(different):,} keys, such as {different[0]}")

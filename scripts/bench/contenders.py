@@ -11,16 +11,16 @@ from rdi.store.keys import GROUP
 from scripts.bench import shapes, usage, workload
 from scripts.bench.environments import python_with
 from scripts.bench.scenario import BATCH_SIZE
-from tests.support.events import stream_name
 from tests.support.pipelines import Pipeline, connection_to
 from tests.support.processes import Process
 from tests.support.servers import RedisServer
 
 DATAYOGA_PACKAGES = ["datayoga-core==1.137.0", "redis[hiredis]"]
 _DATAYOGA_KEY_FIELD = "__$$key"  # its redis.write leaves out fields with this prefix
+_DATAYOGA_BATCH_BYTES = 2_000_000  # it is slower on larger batches
 _SIGNAL = "bench:delivered"
 _BACKLOG = "local n = 0 for _, stream in ipairs(KEYS) do n = n + redis.call('XLEN', stream) end return n"
-_SHORTEST_PAUSE, _LONGEST_PAUSE, _PATIENCE = 0.0005, 0.1, 600
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _PATIENCE = 0.0005, 0.1, 120
 
 
 class Result(NamedTuple):
@@ -38,7 +38,7 @@ class Contender:
 
     def measure(self, scenario, count):
         """The clock runs from when the backlog appears until it is gone, so it covers every batch."""
-        streams = [stream_name(table) for table in scenario.tables]
+        streams = scenario.streams
         delivery = self._stage(scenario, count, streams)
         cpu_before = usage.cpu_seconds(self.process.pid)
         started = time.perf_counter()
@@ -59,7 +59,7 @@ class Contender:
         )
 
     def _wait_until_empty(self, streams, count, started):
-        """Looks seldom at first, to leave the cores alone, and every half millisecond near the end."""
+        """Looks seldom at first, to leave the cores alone, then often enough to err by about 1%."""
         while True:
             left = self.rdi_db.client.eval(_BACKLOG, len(streams), *streams)
             seconds = time.perf_counter() - started
@@ -69,7 +69,7 @@ class Contender:
                 raise SystemExit(f"a processor left {left:,} entries:\n{self.process.log}")
             # The stages may hold several batches that are all but done.
             far_from_done = max(left - 2 * BATCH_SIZE, 0) / count
-            time.sleep(min(max(seconds * far_from_done / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            time.sleep(min(max(seconds * max(far_from_done / 4, 0.01), _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
 
 def configure(scenarios, scratch, rdi_db, target, processor="classic"):
@@ -110,8 +110,8 @@ def _datayoga_settings(scenario):
     return {
         "signal": _SIGNAL,
         "group": GROUP,
-        "tables": {stream_name(table): table for table in scenario.tables},
-        "batch_size": BATCH_SIZE,
+        "tables": dict(zip(scenario.streams, scenario.tables, strict=True)),
+        "batch_size": min(BATCH_SIZE, _DATAYOGA_BATCH_BYTES // len(json.dumps(sample, ensure_ascii=False))),
         "steps": [*(scenario.datayoga_transform or scenario.transform), *writes],
         "row_options": {
             "booleans": [name for name, value in sample.items() if isinstance(value, bool)],

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from scripts.bench import shapes, workload
+from tests.support.events import stream_name
 
 BATCH_SIZE = 2000
 
@@ -35,7 +36,7 @@ class Scenario:
     prefill: Callable = lambda scenario, count: ()  # commands that the target gets before a run
     has_schemas: bool = False
     table_count: int = 1
-    rejected_share: float = 0
+    has_rejections: bool = False
     size: float = 1  # its share of --events
     suits_datayoga: bool = True
     datayoga_transform: tuple | None = None  # where it needs other blocks for the same result
@@ -44,6 +45,10 @@ class Scenario:
     @property
     def tables(self):
         return [self.name] if self.table_count == 1 else [f"{self.name}{n}" for n in range(self.table_count)]
+
+    @property
+    def streams(self):
+        return list(map(stream_name, self.tables))
 
     @property
     def needs_json(self):
@@ -62,6 +67,9 @@ class Scenario:
         source = {"table": self.name, "row_format": self.row_format}
         parts = {part: blocks for part, blocks in job.items() if blocks}
         return [{"source": source} | parts] if parts else []
+
+    def count(self, events):
+        return int(events * self.size)
 
     def expected(self, count):
         """{key: value} after `count` events."""

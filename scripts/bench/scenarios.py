@@ -189,7 +189,7 @@ _ALL = [
         shapes.FLAWED_ACCOUNTS,
         transform=(_add("jmespath", handle="upper(login)"),),
         model=_store_unless_flawed,
-        rejected_share=0.1,
+        has_rejections=True,
     ),
     _snapshot("snapshot_1", "Snapshot, 1 process", settings=_ONE_PROCESS, suits_datayoga=False),
     _snapshot("snapshot", "Snapshot", baseline="snapshot_1"),

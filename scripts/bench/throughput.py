@@ -4,13 +4,14 @@ import contextlib
 import itertools
 import statistics
 
-from scripts.bench import checks, contenders, throughput_report, workload
+from scripts.bench import chart, checks, contenders, throughput_report, workload
 from scripts.bench.ready_packed import ReadyPacked
 from scripts.bench.scenarios import SCENARIOS
 from tests.support.contents import user_keys
 from tests.support.servers import RedisServer
 
 _WARM_UP_SHARE = 0.1
+_JVM_WARM_UP_RUNS = 3
 
 
 def run(options, console):
@@ -20,23 +21,26 @@ def run(options, console):
 
     def setup(scenario):
         # A lookup in one job changes how the engine runs the others, so it gets a pipeline of its own.
-        return scenario.needs_json, scenario.has_lookups, scenario.suits_datayoga or bool(scenario.settings)
+        return scenario.needs_json, scenario.has_lookups
 
     medians = {}
     chosen = [scenario for name, scenario in SCENARIOS.items() if name in options.scenarios]
-    for (needs_json, *_), group in itertools.groupby(chosen, setup):
+    for (needs_json, _), group in itertools.groupby(chosen, setup):
         scenarios = list(group)
         with RedisServer(json=needs_json) as target, contextlib.ExitStack() as running:
             flink = None
             # Flink takes long to start, so one cluster runs all the jobs, each on its own table.
             if on_flink := [scenario for scenario in scenarios if _runs_on_flink(scenario, options)]:
                 flink = running.enter_context(contenders.openrdi(on_flink, target, "flink"))
+                flink.measure(on_flink[0], _JVM_WARM_UP_RUNS * on_flink[0].count(options.events))
             for scenario in scenarios:
                 started = {"flink": flink} if scenario in on_flink else {}
                 medians[scenario] = _compare(scenario, target, started, options)
                 rates = (f"{name} {rate:,.0f}/s" for name, (rate, _) in medians[scenario].items())
                 console.print(f"{scenario.name}: {', '.join(rates)}", style="dim")
     throughput_report.show(medians, options)
+    if options.chart:
+        options.chart.write_text(chart.draw(medians), encoding="utf-8")
 
 
 def _runs_on_flink(scenario, options):
@@ -46,12 +50,13 @@ def _runs_on_flink(scenario, options):
 
 def _compare(scenario, target, started, options):
     """The contenders take turns, so that a slow spell of the machine hits all."""
-    count = int(options.events * scenario.size)
+    count = scenario.count(options.events)
     expected = scenario.expected(count)
     with contextlib.ExitStack() as stack:
-        running = dict(started)
+        running = {}
         if "classic" in options.processors:
             running["classic"] = stack.enter_context(contenders.openrdi([scenario], target))
+        running |= started
         if "datayoga" in options.rivals and scenario.suits_datayoga:
             running["datayoga"] = stack.enter_context(contenders.datayoga(scenario, target))
         _reset(target, scenario, count)
@@ -68,6 +73,8 @@ def _compare(scenario, target, started, options):
                 checks.require_keys(target, {*expected, *prefilled})
                 if repeat == 0:
                     checks.require_values(target, expected, expire)
+        for name in running.keys() - {"packed"}:
+            checks.require_rejections(running[name].rdi_db, scenario)
     return {
         name: contenders.Result(*map(statistics.median, zip(*runs, strict=True)))
         for name, runs in results.items()

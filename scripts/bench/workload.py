@@ -9,7 +9,7 @@ from typing import NamedTuple
 import hiredis
 
 from scripts.bench.shapes import rows_of
-from tests.support.events import change_event, stream_name
+from tests.support.events import change_event
 
 _COMMANDS_AT_ONCE = 5000
 _ORIGIN = {
@@ -78,7 +78,7 @@ def row(shape, row_id, number):
 def entries(scenario, count, first_position=0):
     """The stream, key and value of each event. They are filled into templates, which is quick."""
     tails, tables = _row_tails(scenario.shape), scenario.tables
-    streams = [stream_name(table) for table in tables]
+    streams = scenario.streams
     template = functools.cache(functools.partial(_templates, scenario))
 
     def text(row_id, number):
