@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat, starmap
 from operator import itemgetter
 from typing import Any
 
@@ -13,7 +14,9 @@ from rdi.transform.values import Row
 
 NULL_KEY = b"default"
 JSON_SCHEMA = {"type": "string", "name": "io.debezium.data.Json"}
+Rows = Sequence[Sequence[Any]]
 
+_NULLS = repeat(b"null")
 _needs_escaping = re.compile(r'["\\\x00-\x1f]').search
 _to_json = msgspec.json.Encoder().encode
 
@@ -35,8 +38,8 @@ class Fields:
         span = slice(first, first + len(places))
         self._pick = itemgetter(span) if places == list(range(span.start, span.stop)) else itemgetter(*places)
 
-    def of_row(self, values: Sequence[Any]) -> bytes:
-        return _to_json(self._make(*self._pick(values)))
+    def of_rows(self, rows: Iterable[Sequence[Any]]) -> Iterator[bytes]:
+        return map(_to_json, starmap(self._make, map(self._pick, rows)))
 
     def of_columns(self, columns: Sequence[Sequence[Any]], count: int) -> Iterable[bytes]:
         return map(_to_json, map(self._make, *self._pick(columns))) if self.places else [b"{}"] * count
@@ -48,55 +51,82 @@ class Envelope:
     def __init__(self, origin: Mapping[str, str], key: Fields, row: Fields, removed: Sequence[str]) -> None:
         self.key, self.row = key, row
         self._key_format = _wrapped(b"%b", _struct(key.schemas))
-        # Takes before, after, full_identity, the position, op and the time.
-        self.format = _value_format({"version": "openrdi", **origin}, row.schemas, removed)
+        # What comes before and after each of: before, after, full_identity, the position, op and the time.
+        self._parts = (
+            _value_format({"version": "openrdi", **origin}, row.schemas, removed) % ((b"\0",) * 6)
+        ).split(b"\0")
 
-    def key_of(self, values: Sequence[Any]) -> bytes:
-        return self._key_format % self.key.of_row(values) if self.key.places else NULL_KEY
+    def keys(self, rows: Rows) -> list[bytes]:
+        return self._keys(self.key.of_rows(rows), len(rows))
 
-    def keys_of(self, columns: Sequence[Sequence[Any]], count: int) -> Iterable[bytes]:
+    def _keys(self, encoded: Iterable[bytes], count: int) -> list[bytes]:
         if not self.key.places:
             return [NULL_KEY] * count
-        keys = self.key.of_columns(columns, count)
-        return [self._key_format % key for key in keys] if self.key.schemas else keys
+        return [self._key_format % key for key in encoded] if self.key.schemas else list(encoded)
 
-    def value(
-        self,
-        op: bytes,
-        before: Sequence[Any] | None,
-        after: Sequence[Any] | None,
-        whole: bool,
-        position: bytes,
-    ) -> bytes:
-        return self.format % (
-            b"null" if before is None else self.row.of_row(before),
-            b"null" if after is None else self.row.of_row(after),
-            b"true" if whole else b"false",
-            position,
+    def values(
+        self, op: bytes, befores: Rows | None, afters: Rows | None, whole: bool, positions: Iterable[bytes]
+    ) -> list[bytes]:
+        """One for each of the positions."""
+        return self._values(
             op,
-            now_ms(),
+            _NULLS if befores is None else self.row.of_rows(befores),
+            _NULLS if afters is None else self.row.of_rows(afters),
+            whole,
+            positions,
         )
 
-    def update(self, old: Sequence[Any], new: Sequence[Any], whole: bool, position: bytes) -> list[Event]:
-        """One that changes the key is a delete and a create."""
-        key, old_key = self.key_of(new), self.key_of(old)
-        if key == old_key:
-            return [(key, self.value(b'"u"', old, new, whole, position))]
+    def _values(
+        self,
+        op: bytes,
+        befores: Iterable[bytes],
+        afters: Iterable[bytes],
+        whole: bool,
+        positions: Iterable[bytes],
+    ) -> list[bytes]:
+        head, between, source, identity, before_op, before_time, end = self._parts
+        middle = source + (b"true" if whole else b"false") + identity
+        tail = b"%b%b%b%d%b" % (before_op, op, before_time, now_ms(), end)
+        join = b"".join
         return [
-            (old_key, self.value(b'"d","key_change":true', old, None, whole, position)),
-            (key, self.value(b'"c"', None, new, whole, position)),
+            join((head, before, between, after, middle, position, tail))
+            for position, before, after in zip(positions, befores, afters, strict=False)
         ]
+
+    def events(
+        self, op: bytes, befores: Rows | None, afters: Rows | None, whole: bool, positions: Iterable[bytes]
+    ) -> list[Event]:
+        keys = self.keys(afters or befores or ())
+        return list(zip(keys, self.values(op, befores, afters, whole, positions), strict=True))
+
+    def updates(self, olds: Rows, news: Rows, whole: bool, positions: Sequence[bytes]) -> list[Event]:
+        """One that changes the key is a delete and a create."""
+        events = []
+        plain = self.events(b'"u"', olds, news, whole, positions)
+        for at, old_key in enumerate(self.keys(olds)):
+            if old_key == plain[at][0]:
+                events.append(plain[at])
+            else:
+                events += self.events(b'"d","key_change":true', [olds[at]], None, whole, [positions[at]])
+                events += self.events(b'"c"', None, [news[at]], whole, [positions[at]])
+        return events
+
+    def of_columns(
+        self, op: bytes, columns: Sequence[Sequence[Any]], whole: bool, positions: Sequence[bytes]
+    ) -> list[Event]:
+        """Of new rows that are given a column at a time."""
+        count = len(positions)
+        keys = self._keys(self.key.of_columns(columns, count), count)
+        values = self._values(op, _NULLS, self.row.of_columns(columns, count), whole, positions)
+        return list(zip(keys, values, strict=True))
 
     def snapshot(
         self, columns: Sequence[Sequence[Any]], count: int, whole: bool, position: bytes
     ) -> list[Event]:
-        value = self.format % (b"null", b"\0", b"true" if whole else b"false", position, b'"r"', now_ms())
-        around = value.split(b"\0")
-        values = [after.join(around) for after in self.row.of_columns(columns, count)]
-        return list(zip(self.keys_of(columns, count), values, strict=True))
+        return self.of_columns(b'"r"', columns, whole, [position] * count)
 
     def truncate(self, whole: bool, position: bytes) -> list[Event]:
-        return [(NULL_KEY, self.value(b'"t"', None, None, whole, position))]
+        return [(NULL_KEY, self.values(b'"t"', None, None, whole, [position])[0])]
 
 
 def now_ms() -> int:
@@ -105,7 +135,7 @@ def now_ms() -> int:
 
 def _value_format(origin: Mapping[str, str], schemas: list[Row], removed: Sequence[str]) -> bytes:
     envelope = b'{"before":%b,"after":%b,"source":' + _literal(origin)[:-1]
-    envelope += b',"full_identity":%b,%b},"op":%b,"ts_ms":%d'
+    envelope += b',"full_identity":%b,%b},"op":%b,"ts_ms":%b'
     if removed:
         envelope += b',"removed_fields":' + _literal(list(removed))
     row = _struct(schemas)

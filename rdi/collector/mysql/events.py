@@ -84,22 +84,14 @@ class Encoder:
         """
         op, images = self._images.read(event_type, body)
         envelope, start = self._envelope, _position(place, b"false")
-        key_of, value = envelope.key_of, envelope.value
+        numbers = range(place.row, place.row + (len(images) // 2 if op == "u" else len(images)))
+        positions = [b"%b%d" % (start, number) for number in numbers]
         if op == "u":
-            events = []
-            for number, (old, new) in enumerate(zip(images[::2], images[1::2], strict=True), place.row):
-                events += envelope.update(old, new, True, b"%b%d" % (start, number))
+            yield op, envelope.updates(images[::2], images[1::2], True, positions)
         elif op == "c":
-            events = [
-                (key_of(new), value(b'"c"', None, new, True, b"%b%d" % (start, number)))
-                for number, new in enumerate(images, place.row)
-            ]
+            yield op, envelope.events(b'"c"', None, images, True, positions)
         else:
-            events = [
-                (key_of(old), value(b'"d"', old, None, True, b"%b%d" % (start, number)))
-                for number, old in enumerate(images, place.row)
-            ]
-        yield op, events
+            yield op, envelope.events(b'"d"', images, None, True, positions)
 
 
 def truncation(settings: Settings, table: Table, place: Place) -> list[Event]:

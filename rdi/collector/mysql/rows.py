@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rdi.collector.mysql.charsets import utf8
 from rdi.collector.mysql.columns import IncompleteRow
 from rdi.collector.mysql.types import Codec
 
@@ -55,15 +56,15 @@ class Images:
 
 def _compile(codecs: Sequence[Codec], present: list[int], used: Mapping[int, str]) -> _ReadImage:
     """Only numbers go into the source."""
-    scope: dict[str, Any] = {"from_bytes": int.from_bytes}
+    scope: dict[str, Any] = {}
     null_bytes = (len(present) + 7) // 8
-    lines = [f"nulls = from_bytes(data[at : at + {null_bytes}], 'little')", f"at += {null_bytes}"]
+    lines = [*(f"nulls{byte} = data[at + {byte}]" for byte in range(null_bytes)), f"at += {null_bytes}"]
     for bit, place in enumerate(present):
         codec = codecs[place]
         scope[f"convert{place}"] = codec.of_log
         if codec.struct_format:
             scope[f"unpack{place}"] = struct.Struct(codec.struct_format).unpack_from
-        lines += [f"if nulls & {1 << bit}:", f"    value{place} = None", "else:"]
+        lines += [f"if nulls{bit // 8} & {1 << bit % 8}:", f"    value{place} = None", "else:"]
         lines += [f"    {line}" for line in _steps(codec, place, place in used)]
     values = "".join(f"value{place}, " if place in used else "None, " for place in range(len(codecs)))
     exec("\n    ".join(["def read(data, at):", *lines, f"return ({values}), at"]), scope)
@@ -76,8 +77,14 @@ def _steps(codec: Codec, place: int, is_used: bool) -> list[str]:
     if codec.struct_format:
         return [f"value{place}, = unpack{place}(data, at)", f"at += {width}"]
     if codec.is_prefixed:
-        size = "data[at]" if width == 1 else "from_bytes(data[at:start], 'little')"
-        steps = [f"start = at + {width}", f"at = start + {size}"]
+        size = "".join(f" + data[at + {byte}] * {256**byte}" for byte in range(1, width))
+        steps = [f"start = at + {width}", f"at = start + data[at]{size}"]
     else:
         steps = ["start = at", f"at += {width}"]
-    return [*steps, f"value{place} = convert{place}(data[start:at])"] if is_used else steps
+    if not is_used:
+        return steps
+    convert = f"value{place} = convert{place}(data[start:at])"
+    if codec.of_log is not utf8:
+        return [*steps, convert]
+    # The call costs more than the decoding, and only invalid text needs it.
+    return [*steps, f"try: value{place} = data[start:at].decode()", f"except UnicodeDecodeError: {convert}"]

@@ -15,7 +15,8 @@ from rdi.errors import RdiError
 _MEMORY_BYTES = 2**23
 _OFFSETS = 2**32  # a request cannot name a higher one, and events give theirs modulo this
 _CRC32, _CRC_BYTES = 1, 4
-_MOST_PLAIN_BYTES = 2**16
+_MOST_PLAIN_BYTES = 2**20
+_SMALL_BYTES = 2**16
 
 Entry = tuple[int, int, int, bytes]  # an event's kind, flags, offset and body
 
@@ -40,7 +41,7 @@ class Transaction:
 
     @property
     def is_small(self) -> bool:
-        return self._spill is None
+        return self._spill is None and self._bytes <= _SMALL_BYTES
 
     @property
     def is_empty(self) -> bool:

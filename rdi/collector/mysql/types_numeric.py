@@ -38,7 +38,7 @@ def packed_decimal(precision: int, scale: int) -> tuple[int, Callable[[bytes], s
             groups.append((bits, (1 << size) - 1, 10**digits))
             bits += size
     groups.reverse()
-    sign_bit, unit, form = 1 << bits >> 1, 10**scale, f"%s%d.%0{scale}d"
+    sign_bit = 1 << bits >> 1
 
     def text_of(data: bytes) -> str:
         is_negative = data[0] < 0x80  # and then every bit is inverted
@@ -46,7 +46,7 @@ def packed_decimal(precision: int, scale: int) -> tuple[int, Callable[[bytes], s
         number = 0
         for shift, mask, factor in groups:
             number = number * factor + (packed >> shift & mask)
-        sign = "-" if is_negative and number else ""
-        return form % (sign, number // unit, number % unit) if scale else f"{sign}{number}"
+        sign, digits = "-" if is_negative and number else "", str(number).zfill(scale + 1)
+        return f"{sign}{digits[:-scale]}.{digits[-scale:]}" if scale else sign + digits
 
     return bits // 8, text_of

@@ -4,6 +4,7 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import dropwhile
 from operator import not_
 from typing import Any
@@ -17,7 +18,7 @@ _zero_runs = re.compile(r"\b0(?::0)*\b").finditer
 
 def enum_of(labels: Sequence[Any]) -> Callable[[bytes], Any]:
     """The first label is the empty one, which the server stores for a value that is not allowed."""
-    return lambda data: labels[int.from_bytes(data, "little")]
+    return cache(lambda data: labels[int.from_bytes(data, "little")])
 
 
 def set_of(labels: Sequence[Any], comma: Any) -> Callable[[bytes], Any]:

@@ -1,8 +1,8 @@
 """Dates and times. Each function gives two converters: from a result's text in UTC, and from the log."""
 
-import time
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 Converters = tuple[Callable[[bytes], Any], Callable[[bytes], Any]]
@@ -12,6 +12,9 @@ _SECOND = 1_000_000
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_ORDINAL = _EPOCH.toordinal()
 _parse_date, _parse_datetime = date.fromisoformat, datetime.fromisoformat
+_MINUTES = [f"{hour:02}:{minute:02}:" for hour in range(24) for minute in range(60)]
+_SECONDS = [f"{second:02}" for second in range(60)]
+_by_day = lru_cache(maxsize=2**14)  # rows share few days, and the calendar is most of a value's cost
 
 
 def nothing(_: str) -> None:
@@ -25,7 +28,20 @@ def _fraction(scale: int) -> tuple[int, int, int]:
 
 
 def _fraction_text(microseconds: int, scale: int) -> str:
-    return f".{microseconds:06}"[: scale + 1] if scale else ""
+    return "." + str(_SECOND + microseconds)[1 : scale + 1] if scale else ""
+
+
+@_by_day
+def _day_number(year: int, month: int, day: int) -> int | None:
+    try:
+        return date(year, month, day).toordinal() - _EPOCH_ORDINAL
+    except ValueError:
+        return None
+
+
+@_by_day
+def _day_text(number: int) -> str:
+    return f"{date.fromordinal(number + _EPOCH_ORDINAL)}T"
 
 
 def date_of(impossible: Impossible) -> Converters:
@@ -38,10 +54,8 @@ def date_of(impossible: Impossible) -> Converters:
     def of_log(data: bytes) -> int | str | None:
         packed = int.from_bytes(data, "little")
         year, month, day = packed >> 9, packed >> 5 & 15, packed & 31
-        try:
-            return date(year, month, day).toordinal() - _EPOCH_ORDINAL
-        except ValueError:
-            return impossible(f"{year:04}-{month:02}-{day:02}")
+        number = _day_number(year, month, day)
+        return impossible(f"{year:04}-{month:02}-{day:02}") if number is None else number
 
     return of_text, of_log
 
@@ -67,7 +81,8 @@ def time_of(scale: int) -> Converters:
 
 def datetime_of(scale: int, impossible: Impossible) -> Converters:
     bits, mask, step = _fraction(scale)
-    zero, unit = 0x80_0000_0000 << bits, timedelta(microseconds=1000 if scale <= 3 else 1)
+    zero, microseconds = 0x80_0000_0000 << bits, 1000 if scale <= 3 else 1
+    unit = timedelta(microseconds=microseconds)
 
     def of_text(text: bytes) -> int | str | None:
         try:
@@ -77,14 +92,13 @@ def datetime_of(scale: int, impossible: Impossible) -> Converters:
 
     def of_log(data: bytes) -> int | str | None:
         packed = int.from_bytes(data) - zero
-        whole, fraction = packed >> bits, (packed & mask) * step
-        year, month = divmod(whole >> 22, 13)
-        day, hour, minute, second = whole >> 17 & 31, whole >> 12 & 31, whole >> 6 & 63, whole & 63
-        try:
-            return (datetime(year, month, day, hour, minute, second, fraction) - _EPOCH) // unit
-        except ValueError:
+        day, clock, fraction = packed >> bits + 17, packed >> bits & 0x1FFFF, (packed & mask) * step
+        year, month, day = (day >> 5) // 13, (day >> 5) % 13, day & 31
+        hour, minute, second = clock >> 12, clock >> 6 & 63, clock & 63
+        if (number := _day_number(year, month, day)) is None:
             text = f"{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}"
             return impossible(text + _fraction_text(fraction, scale))
+        return ((number * 86_400 + (hour * 3600 + minute * 60 + second)) * _SECOND + fraction) // microseconds
 
     return of_text, of_log
 
@@ -99,7 +113,8 @@ def timestamp_of(scale: int, impossible: Impossible) -> Converters:
     def of_log(data: bytes) -> str | None:
         if not (packed := int.from_bytes(data)):
             return zero
-        whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(packed >> bits))
-        return f"{whole}{_fraction_text((packed & mask) * step, scale)}Z"
+        day, second = divmod(packed >> bits, 86_400)
+        fraction = _fraction_text((packed & mask) * step, scale)
+        return f"{_day_text(day)}{_MINUTES[second // 60]}{_SECONDS[second % 60]}{fraction}Z"
 
     return of_text, of_log

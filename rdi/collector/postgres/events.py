@@ -10,7 +10,14 @@ from rdi.collector.envelope import NULL_KEY, Envelope, Fields, now_ms
 from rdi.collector.feed import Event
 from rdi.collector.postgres import copy_text
 from rdi.collector.postgres.catalog import Table
-from rdi.collector.postgres.pgoutput import NEW_TUPLE, WHOLE_OLD_TUPLE, Column, Transaction, tuple_at
+from rdi.collector.postgres.pgoutput import (
+    NEW_TUPLE,
+    UNCHANGED,
+    WHOLE_OLD_TUPLE,
+    Column,
+    Transaction,
+    values_of,
+)
 from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.types import Types
 from rdi.errors import RdiError
@@ -74,59 +81,68 @@ class Encoder:
             if first_tuple == NEW_TUPLE:
                 yield OPCODES[tag], self._changes_without_old(list(run), tag == _INSERT)
             else:
-                yield OPCODES[tag], [event for change in run for event in self._change_with_old(*change)]
+                yield OPCODES[tag], self._changes_with_old(list(run), tag == _DELETE, first_tuple)
+
+    def _columns(self, changes: list[Change]) -> list[Sequence[Any]]:
+        """The old row's, if it was sent, then the new row's. A column at a time is the cheapest."""
+        width, unchanged = len(self._codecs), set[int]()
+        columns: list[Any] = list(zip(*[values_of(data, unchanged) for data, _, _ in changes], strict=True))
+        for first in range(0, len(columns), width or 1):
+            for place, convert in self._conversions:
+                texts = columns[first + place]
+                if all(texts) and first + place not in unchanged:
+                    columns[first + place] = list(map(convert, texts))
+                else:
+                    columns[first + place] = [convert(text) if type(text) is str else text for text in texts]
+        for place in unchanged:
+            unavailable = self._codecs[place % width].unavailable
+            olds = columns[place - width] if place >= width else [None] * len(changes)
+            columns[place] = [
+                new if new is not UNCHANGED else unavailable if old is None or old is UNCHANGED else old
+                for old, new in zip(olds, columns[place], strict=True)
+            ]
+        return columns
 
     def _changes_without_old(self, changes: list[Change], inserts: bool) -> list[Event]:
-        """Most changes are of this kind, so they are converted a column at a time."""
-        tuples = [tuple_at(data, 6) for data, _, _ in changes]
-        columns: list[Any] = list(zip(*[values for values, _, _ in tuples], strict=True))
-        for place, convert in self._conversions:
-            columns[place] = [None if text is None else convert(text) for text in columns[place]]
-        for place in {place for _, unchanged, _ in tuples for place in unchanged}:
-            pairs = zip(columns[place], tuples, strict=True)
-            unavailable = self._codecs[place].unavailable
-            columns[place] = [
-                unavailable if place in unchanged else value for value, (_, unchanged, _) in pairs
-            ]
-        whole = b"true" if inserts and self._table.full_identity else b"false"
-        op, now = b'"c"' if inserts else b'"u"', now_ms()
-        head, middle, tail = (self._envelope.format % (b"null", b"\0", whole, b"\0", op, now)).split(b"\0")
-        afters, values = iter(self._row.of_columns(columns, len(changes))), []
-        for transaction, run in groupby(changes, itemgetter(2)):
-            first, second, third = _position(transaction)
-            first, third = middle + first, third + tail
-            values += [
-                b"".join((head, next(afters), first, (at := b"%d" % lsn), second, at, third))
-                for _, lsn, _ in run
-            ]
-        return list(zip(self._envelope.keys_of(columns, len(changes)), values, strict=True))
+        op, whole = b'"c"' if inserts else b'"u"', inserts and self._table.full_identity
+        return self._envelope.of_columns(op, self._columns(changes), whole, _positions(changes))
 
     def truncate(self, lsn: int, transaction: Transaction) -> list[Event]:
         return self._envelope.truncate(self._table.full_identity, (b"%d" % lsn).join(_position(transaction)))
 
-    def _change_with_old(self, data: bytes, lsn: int, transaction: Transaction) -> list[Event]:
-        old, _, end = tuple_at(data, 6)
-        self._convert(old)
+    def _changes_with_old(self, changes: list[Change], deletes: bool, first_tuple: int) -> list[Event]:
         # The tag tells of a partitioned table's root, but the tuple follows the partition's identity.
-        whole = data[5] == WHOLE_OLD_TUPLE and (self._table.full_identity or not self._table.partitioned)
-        # No column of a narrower identity can be null, so a null there was not sent.
-        unsent_key = [] if whole else [place for place in self._key.places if old[place] is None]
-        envelope, position = self._envelope, (b"%d" % lsn).join(_position(transaction))
-        if data[0] == _DELETE:
-            key = NULL_KEY if unsent_key else envelope.key_of(old)
-            return [(key, envelope.value(b'"d"', old, None, whole, position))]
-        new, unchanged, _ = tuple_at(data, end + 1)
-        self._convert(new)
-        for place in unchanged:
-            new[place] = self._codecs[place].unavailable if old[place] is None else old[place]
-        if unsent_key:
-            return [(envelope.key_of(new), envelope.value(b'"u"', old, new, whole, position))]
-        return envelope.update(old, new, whole, position)
+        whole = first_tuple == WHOLE_OLD_TUPLE and (self._table.full_identity or not self._table.partitioned)
+        columns, width = self._columns(changes), len(self._codecs)
+        rows = list(zip(*columns, strict=True)) or [()] * len(changes)
+        envelope, events = self._envelope, []
 
-    def _convert(self, values: list[Any]) -> None:
-        for place, convert in self._conversions:
-            if (text := values[place]) is not None:
-                values[place] = convert(text)
+        def lacks_key(change: tuple[Sequence[Any], bytes]) -> bool:
+            """No column of a narrower identity can be null, so a null there was not sent."""
+            return not whole and any(change[0][place] is None for place in self._key.places)
+
+        for is_keyless, run in groupby(zip(rows, _positions(changes), strict=True), lacks_key):
+            olds, positions = zip(*run, strict=True)  # the envelope reads no further than the old row
+            news = [row[width:] for row in olds]
+            if deletes and is_keyless:
+                events += [
+                    (NULL_KEY, value) for value in envelope.values(b'"d"', olds, None, whole, positions)
+                ]
+            elif deletes:
+                events += envelope.events(b'"d"', olds, None, whole, positions)
+            elif is_keyless:
+                events += envelope.events(b'"u"', olds, news, whole, positions)
+            else:
+                events += envelope.updates(olds, news, whole, positions)
+        return events
+
+
+def _positions(changes: list[Change]) -> list[bytes]:
+    positions = []
+    for transaction, run in groupby(changes, itemgetter(2)):
+        parts = _position(transaction)
+        positions += [(b"%d" % lsn).join(parts) for _, lsn, _ in run]
+    return positions
 
 
 @lru_cache(maxsize=1)

@@ -9,6 +9,7 @@ _POSTGRES_EPOCH_MS = 946_684_800_000
 _int32_at = struct.Struct(">I").unpack_from
 _TEXT, _NULL, _UNCHANGED = b"tnu"
 NEW_TUPLE, WHOLE_OLD_TUPLE = b"NO"
+UNCHANGED = object()
 
 
 class Column(NamedTuple):
@@ -74,28 +75,39 @@ def _name_at(data: bytes, at: int) -> tuple[str, int]:
     return data[at:end].decode(), end + 1
 
 
-def tuple_at(data: bytes, at: int) -> tuple[list[Any], list[int], int]:
-    """Each column's text or None, the places of unchanged large values (also None), and the tuple's end."""
-    kind_of_tuple, count = data[at - 1], data[at] << 8 | data[at + 1]
-    at += 2
+def values_of(change: bytes, unchanged: set[int]) -> list[Any]:
+    """The text or None of each column: of the old tuple, if there is one, then of the new.
+
+    A large value that is left out as unchanged is UNCHANGED, and its place is added to `unchanged`.
+    """
     # Text holds no zero byte, so these bytes occur only before the length byte of a value under 256 bytes.
-    # If every column has one, and the message ends with this tuple, one split finds them all.
-    if kind_of_tuple == NEW_TUPLE and data.count(b"t\0\0\0", at) == count:
-        pieces = data[at:].decode("utf-8", "surrogateescape").split("t\0\0\0")
-        return [piece[1:] for piece in pieces[1:]], [], len(data)
-    values: list[Any] = [None] * count
-    unchanged = []
-    for place in range(count):
+    first, *pieces = change[8:].split(b"t\0\0\0")
+    values: list[Any] = []
+    if first:
+        _add_others(first, 0, values, unchanged)
+    for piece in pieces:
+        end = piece[0] + 1
+        values.append(piece[1:end].decode())
+        if len(piece) > end:
+            _add_others(piece, end, values, unchanged)
+    return values
+
+
+def _add_others(data: bytes, at: int, values: list[Any], unchanged: set[int]) -> None:
+    """All that can stand between two short values."""
+    while at < len(data):
         kind = data[at]
-        if kind == _TEXT:
-            start = at + 5
-            at = start + _int32_at(data, at + 1)[0]
-            values[place] = data[start:at].decode()
-        elif kind == _NULL:
-            at += 1
+        at += 1
+        if kind == _NULL:
+            values.append(None)
+        elif kind == _TEXT:
+            start = at + 4
+            at = start + _int32_at(data, at)[0]
+            values.append(data[start:at].decode())
         elif kind == _UNCHANGED:
-            unchanged.append(place)
-            at += 1
+            unchanged.add(len(values))
+            values.append(UNCHANGED)
+        elif kind == NEW_TUPLE:
+            at += 2  # its number of columns
         else:
             raise ValueError(f"pgoutput sent a value of unknown kind {chr(kind)!r}")
-    return values, unchanged, at
