@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 _LOOK_EVERY_BYTES = 2**19
 _PAUSE_SECONDS = 0.05
 _LOG_SECONDS = 60
+# The shares of the two limits at which a snapshot gives way to changes.
+_CROWDED_BACKLOG, _CROWDED_MEMORY = 0.5, 0.9
 _MEMORY = re.compile(rb"^(used_memory|maxmemory):(\d+)", re.MULTILINE)
 
 
@@ -33,6 +35,7 @@ class Backpressure:
         self._entry_bytes: dict[str, float] = {}  # a recent mean, by stream
         self._unseen_bytes = _LOOK_EVERY_BYTES
         self._logged_at = float("-inf")
+        self.crowding: str | None = None  # why a snapshot should wait, as of the last look
 
     async def open(self) -> None:
         """Counts what an earlier run left in the streams."""
@@ -53,23 +56,36 @@ class Backpressure:
             return
         self._unseen_bytes = 0
         while cause := await self._retry(self._link, self._cause_to_wait):
-            self._status.paused = True
-            if time.monotonic() > self._logged_at + _LOG_SECONDS:
-                self._logged_at = time.monotonic()
-                log.info("slowing down until the processor catches up: %s", cause)
+            self._show(cause)
             await anyio.sleep(_PAUSE_SECONDS)
-        self._status.paused = False
+        self._show(None)
+
+    async def look_again(self) -> None:
+        """For a snapshot that waits while there is `crowding`."""
+        await self._retry(self._link, self._cause_to_wait)
+        self._show(self.crowding)
+
+    def _show(self, cause: str | None) -> None:
+        self._status.paused = bool(cause)
+        if cause and time.monotonic() > self._logged_at + _LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            log.info("slowing down until the processor catches up: %s", cause)
 
     async def _cause_to_wait(self) -> str | None:
         requests = [("INFO", "memory"), *(("XLEN", stream) for stream in self._entry_bytes)]
         info, *lengths = await self._link.exchange(b"".join(map(pack_command, requests)), len(requests))
         sizes = zip(lengths, self._entry_bytes.values(), strict=True)
         backlog = sum(length * size for length, size in sizes if isinstance(length, int))
-        if backlog > self._settings.backlog_bytes:
-            return f"{backlog / 2**20:.0f} MB wait in the streams"
         # Some servers refuse INFO or leave maxmemory out. With no backlog, waiting would free nothing.
         memory = {name: int(size) for name, size in _MEMORY.findall(info if isinstance(info, bytes) else b"")}
         limit = memory.get(b"maxmemory", 0) * self._settings.memory_share
-        if backlog and limit and memory.get(b"used_memory", 0) > limit:
-            return "the RDI database is near its maxmemory"
-        return None
+
+        def cause(backlog_share: float, memory_share: float) -> str | None:
+            if backlog > self._settings.backlog_bytes * backlog_share:
+                return f"{backlog / 2**20:.0f} MB wait in the streams"
+            if backlog and limit and memory.get(b"used_memory", 0) > limit * memory_share:
+                return "the RDI database is near its maxmemory"
+            return None
+
+        self.crowding = cause(_CROWDED_BACKLOG, _CROWDED_MEMORY)
+        return cause(1, 1)

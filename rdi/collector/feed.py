@@ -36,6 +36,7 @@ class Feed:
         self._prefix = prefix
         self._loop = asyncio.get_running_loop()
         self._writing: Future[None] | None = None
+        self._spare_at = 0.0
         self._start_batch()
 
     def _start_batch(self) -> None:
@@ -84,6 +85,20 @@ class Feed:
         """Returns once the RDI database has everything."""
         self.flush()
         self._wait()
+
+    def is_crowded(self) -> bool:
+        """Whether a snapshot should pause, so that changes still find room."""
+        if self._backpressure.crowding:
+            self.settle()
+            self._writing = asyncio.run_coroutine_threadsafe(self._backpressure.look_again(), self._loop)
+            self._wait()
+            self._spare_source()
+        return bool(self._backpressure.crowding)
+
+    def _spare_source(self) -> None:
+        if self.while_held_up and time.monotonic() >= self._spare_at:
+            self._spare_at = time.monotonic() + 1
+            self.while_held_up()
 
     def _wait(self) -> None:
         if not self._writing:

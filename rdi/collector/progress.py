@@ -40,6 +40,9 @@ class Progress(msgspec.Struct, Generic[_Table], kw_only=True):
         known = self.tables.get(str(table))
         return known.phase if known else "new"
 
+    def finished(self) -> frozenset[str]:
+        return frozenset(name for name, table in self.tables.items() if table.phase == "done")
+
     def is_followed(self, table: object) -> bool:
         return self.phase(table) in ("partial", "done")
 

@@ -14,6 +14,7 @@ from rdi.store.link import Link
 from rdi.store.retry import Retrier
 
 _MULTI, _EXEC = pack_command(("MULTI",)), pack_command(("EXEC",))
+MARKS = "ahead"  # the field for tables that are past the position
 _SEQUENCE = "sequence"  # counts batches, which tells a lost reply from lost data
 
 
@@ -102,7 +103,7 @@ class Sink:
             raise self._link.outage(refusal or "the source's lease changed")
         if refusal := next((each for each in results if type(each) is ReplyError), None):
             # The position moved with the events that failed, so take it back.
-            await self._link.send(self._store({"position": ""} | self.state))
+            await self._link.send(self._store({"position": "", MARKS: ""} | self.state))
             raise RdiError(
                 f"{self._link.name} refused an event: {refusal}", "remove the key that is in its way"
             )

@@ -12,6 +12,7 @@ PARTED = """CREATE TABLE part (id int PRIMARY KEY, name text NOT NULL) PARTITION
 
 def hold_up(shop, postgres):
     """Starts a run that backpressure stops in the snapshot of `item`."""
+    postgres.sql("ALTER TABLE item SET (autovacuum_enabled = off)")  # known to be large, it would go last
     fill(postgres, "item", 12_000, first=3)
     shop.configure(sources={"pg": postgres.source(advanced=FEW_MEGABYTES)}, retry_max_delay_ms=100)
     shop.target.freeze()

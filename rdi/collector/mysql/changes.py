@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
+from rdi.collector.ahead import Mark, Marks
 from rdi.collector.feed import Feed
 from rdi.collector.mysql import log_events as kinds
 from rdi.collector.mysql.binlog import Binlog
@@ -26,8 +27,9 @@ _parse_map = lru_cache(maxsize=1024)(TableMap.parse)
 
 class Changes:
     def __init__(
-        self, settings: Settings, binlog: Binlog, tables: list[Table], state: State, feed: Feed
+        self, settings: Settings, binlog: Binlog, tables: list[Table], state: State, marks: Marks, feed: Feed
     ) -> None:
+        self._marks = marks
         self._settings = settings
         self._binlog = binlog
         self._state = state
@@ -48,22 +50,25 @@ class Changes:
     def wants(self, table_map: bytes) -> bool:
         return self._table_of(_parse_map(table_map)) is not None
 
-    def apply(self, transaction: Transaction) -> None:
+    def apply(self, transaction: Transaction, committed_at: Mark) -> None:
         maps: dict[bytes, TableMap] = {}
         origin = transaction.gtid, transaction.server_id, transaction.seconds * 1000
         for kind, flags, offset, body in transaction.entries():
             if kind == kinds.TABLE_MAP:
                 maps[body[:6]] = _parse_map(body)
             elif kind in kinds.ROWS:
-                self._send_rows(maps[body[:6]], kind, body, Place(transaction.file, offset, *origin))
+                table_map = maps[body[:6]]
+                if table := self._unsent(self._table_of(table_map), committed_at):
+                    self._send_rows(table, table_map, kind, body, Place(transaction.file, offset, *origin))
             else:
                 query = kinds.query(kind, body)
                 effect = effect_of(query.text, query.database, query.sql_mode)
-                self._obey(effect, flags, Place(transaction.file, offset, *origin))
+                self._obey(effect, flags, Place(transaction.file, offset, *origin), committed_at)
 
-    def _send_rows(self, table_map: TableMap, kind: int, body: bytes, place: Place) -> None:
-        if not (table := self._table_of(table_map)):
-            return
+    def _unsent(self, table: Table | None, committed_at: Mark) -> Table | None:
+        return table if table and committed_at >= self._marks.of(str(table)) else None
+
+    def _send_rows(self, table: Table, table_map: TableMap, kind: int, body: bytes, place: Place) -> None:
         if kind in kinds.COMPRESSED_ROWS:
             kind, body = kinds.uncompressed_rows(kind, body)
         elif kind == kinds.PARTIAL_UPDATE:
@@ -83,12 +88,12 @@ class Changes:
             encoder = self._encoders[shape] = Encoder(self._settings, table, table_map, removed)
         return encoder
 
-    def _obey(self, effect: Effect, flags: int, place: Place) -> None:
+    def _obey(self, effect: Effect, flags: int, place: Place, committed_at: Mark) -> None:
         for name in effect.truncated:
             if flags & kinds.USES_TEMPORARY_TABLE or _UNDECODED in str(name):
                 self._give_up(self._named([name]), "a TRUNCATE may have meant it")
             elif (
-                table := self._tables.get(self._spelled(name))
+                table := self._unsent(self._tables.get(self._spelled(name)), committed_at)
             ) and "t" not in self._settings.skipped_operations:
                 self._feed.add(str(table), "t", truncation(self._settings, table, place))
         if effect.is_definition:

@@ -2,12 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from typing import TypeVar
 
 import pymysql
 from pymysql.constants import ER
 
+from rdi.collector.ahead import Ahead, Marks, Reader
 from rdi.collector.cycles import RESET, Outage, TablesChanged, refuse_or_notice
 from rdi.collector.feed import Feed
 from rdi.collector.mysql.binlog import Binlog
@@ -19,7 +21,7 @@ from rdi.collector.mysql.position import Gap, MySqlGtids, Position
 from rdi.collector.mysql.settings import Connection, Settings
 from rdi.collector.mysql.snapshot import Snapshot, in_groups
 from rdi.collector.mysql.state import State
-from rdi.collector.mysql.stream import Stream
+from rdi.collector.mysql.stream import Stream, StreamAhead
 from rdi.errors import RdiError
 from rdi.pipeline.model import Pipeline
 
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _TABLE_REBUILT = 1412  # since the snapshot began
 _PASSING = (ER.LOCK_WAIT_TIMEOUT, ER.LOCK_DEADLOCK, _TABLE_REBUILT)
+_Stream = TypeVar("_Stream", bound=Stream)
 
 
 class Cycle:
@@ -39,6 +42,7 @@ class Cycle:
         self._pipeline = pipeline
         self._feed = feed
         self._state = State.read(feed.stored) or State()
+        self._marks = Marks(feed)
         self._fingerprint = fingerprint(catalog, settings.selection)
         self._tables = self._survey()
 
@@ -74,15 +78,20 @@ class Cycle:
                 with self._snapshot() as snapshot:
                     self._catch_up(snapshot, group)
                     names = set(map(str, group))  # their columns may have changed meanwhile
-                    self._copy(snapshot, [table for table in self._tables if str(table) in names])
+                    tables = [table for table in self._tables if str(table) in names]
+                    with Ahead(self._stream_ahead, (pymysql.Error,), self._state, self._feed) as take_turn:
+                        self._copy(snapshot, tables, take_turn)
         self._feed.status.sync_mode = "streaming"
         log.info("streaming from %s", self._position())
-        self._stream().follow()
+        self._stream(Stream, self._tables).follow()
 
     def _position(self) -> Position | None:
         self._feed.settle()
         stored = Position.read(self._feed.stored)
-        return stored and self._binlog.locate(stored)
+        located = stored and self._binlog.locate(stored)
+        if not stored or located != stored:
+            self._marks.clear()
+        return located
 
     def _pending(self) -> list[Table]:
         return [table for table in self._tables if self._state.phase(table) != "done"]
@@ -108,7 +117,7 @@ class Cycle:
             self._watch_catalog()  # the log will not tell what has changed since the survey
         elif not self._shows(start, position):
             raise Outage(f"source {self._settings.source} has sent changes that it has yet to commit")
-        self._stream().catch_up(start)
+        self._stream(Stream, self._tables).catch_up(start)
 
     def _shows(self, snapshot: Position, position: Position) -> bool:
         """A server sends a transaction a moment before readers see it."""
@@ -118,10 +127,11 @@ class Cycle:
             return True
         return position.gtids is not None and position.gtids == self._binlog.with_gtids(snapshot).gtids
 
-    def _copy(self, snapshot: Snapshot, tables: list[Table]) -> None:
+    def _copy(self, snapshot: Snapshot, tables: list[Table], between_chunks: Callable[[], None]) -> None:
         for table in tables:
+            self._marks.drop(table)  # the log can be a moment ahead of what the snapshot shows
             try:
-                snapshot.copy(table)
+                snapshot.copy(table, between_chunks)
             except pymysql.Error as error:
                 if is_outage(error) or error.args[0] in _PASSING:
                     raise
@@ -139,16 +149,24 @@ class Cycle:
         for group in in_groups(pending):
             with self._snapshot() as snapshot:
                 snapshot.begin()
-                self._copy(snapshot, group)
+                self._copy(snapshot, group, lambda: None)
         self._catalog.close()
         self._feed.status.caught_up = True
         threading.Event().wait()
 
-    def _stream(self) -> Stream:
+    @contextmanager
+    def _stream_ahead(self, names: frozenset[str]) -> Iterator[Reader]:
+        stream = self._stream(StreamAhead, [table for table in self._tables if str(table) in names])
+        with stream.opened(names):
+            yield stream
+
+    def _stream(self, kind: type[_Stream], tables: list[Table]) -> _Stream:
         start = self._position()
         assert start
-        changes = Changes(self._settings, self._binlog, self._tables, self._state, self._feed)
-        return Stream(self._settings, self._binlog, changes, self._feed, start, self._watch_catalog)
+        changes = Changes(self._settings, self._binlog, tables, self._state, self._marks, self._feed)
+        return kind(
+            self._settings, self._binlog, changes, self._marks, self._feed, start, self._watch_catalog
+        )
 
     def _watch_catalog(self) -> None:
         if (seen := fingerprint(self._catalog, self._settings.selection)) != self._fingerprint:

@@ -1,6 +1,7 @@
 """Copies tables as one transaction sees them, and finds a place in the log from which nothing is missed."""
 
 import logging
+from collections.abc import Callable
 from contextlib import closing
 
 from rdi.collector.envelope import now_ms
@@ -21,10 +22,10 @@ _ROWS_TOGETHER = 10_000
 
 
 def in_groups(tables: list[Table]) -> list[list[Table]]:
-    """A transaction blocks DDL on all that it has read, so only small tables share one."""
+    """A transaction blocks DDL on all that it has read, so only small tables share one. They go first."""
     groups: list[list[Table]] = []
     rows = 0
-    for table in tables:
+    for table in sorted(tables, key=lambda table: table.estimated_rows):
         rows += table.estimated_rows
         if not groups or rows > _ROWS_TOGETHER:
             groups.append([])
@@ -69,7 +70,7 @@ class Snapshot:
                 query(locker, "LOCK TABLES " + ", ".join(f"{table.sql_name} READ" for table in tables))
             return binlog.end()
 
-    def copy(self, table: Table) -> None:
+    def copy(self, table: Table, between_chunks: Callable[[], None]) -> None:
         state, feed, rows = self._state, self._feed, 0
         reader = SnapshotReader(self._connection, self._settings, table)
         place = Place(self._start.file, self._start.offset, None, 0, now_ms())
@@ -84,6 +85,7 @@ class Snapshot:
                 feed.add(str(table), "r", events)
                 rows += len(events)
                 feed.status.snapshot[str(table)] = rows, table.estimated_rows
+                between_chunks()
         state.finish(table, rows, feed)
         feed.flush()
         log.info("snapshot of %s: %d rows", table, rows)

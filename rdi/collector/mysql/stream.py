@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import NoReturn
 
+from rdi.collector.ahead import Marks
 from rdi.collector.cycles import CATALOG_SECONDS, TablesChanged
 from rdi.collector.feed import Feed
 from rdi.collector.mysql.binlog import Binlog
 from rdi.collector.mysql.changes import Changes
 from rdi.collector.mysql.dump import Dump, open_dump
-from rdi.collector.mysql.position import Gap, MySqlGtids, Position
+from rdi.collector.mysql.position import Gap, MySqlGtids, Position, file_number
 from rdi.collector.mysql.settings import Settings
 from rdi.collector.mysql.transactions import Assembler, Transaction
 
@@ -24,6 +25,7 @@ class Stream:
         settings: Settings,
         binlog: Binlog,
         changes: Changes,
+        marks: Marks,
         feed: Feed,
         start: Position,
         watch_catalog: Callable[[], None],
@@ -31,6 +33,7 @@ class Stream:
         self._settings = settings
         self._binlog = binlog
         self._changes = changes
+        self._marks = marks
         self._feed = feed
         self._start = self._saved = start
         self._watch_catalog = watch_catalog
@@ -64,10 +67,14 @@ class Stream:
                     raise TablesChanged
                 if self._changes.saw_definition or time.monotonic() >= self._look_at:
                     self._look()
-                if not status.caught_up and self._assembler.reached >= self._log_end:
+                if not status.caught_up and self.is_level:
                     self._save_position()
                     self._feed.settle()
                     status.caught_up = True
+
+    @property
+    def is_level(self) -> bool:
+        return self._assembler.reached >= self._log_end
 
     @contextmanager
     def _dump(self) -> Iterator[Dump]:
@@ -108,6 +115,7 @@ class Stream:
         self._watch_catalog()
 
     def _decide(self, transaction: Transaction) -> None:
+        place = file_number(transaction.file), transaction.start
         if transaction.prepared_at:
             if transaction.is_small and len(self._prepared) < _MOST_PREPARED:
                 self._prepared[transaction.xid] = transaction
@@ -118,11 +126,11 @@ class Stream:
             if prepared := held or self._read_again(prepared_at):
                 with closing(prepared):
                     prepared.seconds = transaction.seconds
-                    self._changes.apply(prepared)
+                    self._changes.apply(prepared, place)
             else:
                 self._changes.give_up_all("an XA transaction committed whose rows are in no log that we have")
         else:
-            self._changes.apply(transaction)
+            self._changes.apply(transaction, place)
 
     def _read_again(self, start: Position | None) -> Transaction | None:
         if start is None or start.server != self._binlog.server:
@@ -141,3 +149,22 @@ class Stream:
         if (position := self._assembler.position) != self._saved:
             self._saved = position
             self._feed.remember(position=position.as_json())
+            self._marks.drop_up_to(position.coordinates)
+
+
+class StreamAhead(Stream):
+    """Runs during a snapshot. It moves its tables' marks, and not the stored position."""
+
+    @contextmanager
+    def opened(self, tables: frozenset[str]) -> Iterator[None]:
+        self._tables = tables
+        with self._dump() as self._source:
+            yield
+
+    def take_arrived(self) -> bool:
+        if has_arrived := self._source.is_ready():
+            self._take(self._source)
+        return has_arrived
+
+    def _save_position(self) -> None:
+        self._marks.advance(self._tables, self._assembler.reached)

@@ -4,7 +4,12 @@ import logging
 import secrets
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+import psycopg
+
+from rdi.collector.ahead import Ahead, Marks, Reader
 from rdi.collector.cycles import CATALOG_SECONDS, RESET, TablesChanged, refuse_or_notice
 from rdi.collector.feed import Feed
 from rdi.collector.postgres import slots
@@ -16,7 +21,7 @@ from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.slots import Export
 from rdi.collector.postgres.snapshot import Snapshot
 from rdi.collector.postgres.state import Origin, State, TableState
-from rdi.collector.postgres.stream import Stream
+from rdi.collector.postgres.stream import Stream, StreamAhead
 from rdi.collector.postgres.wire import Connection, format_lsn, parse_lsn
 from rdi.collector.postgres.withdrawal import withdraw_harmful
 from rdi.collector.table_checks import TableChecks
@@ -37,6 +42,7 @@ class Cycle:
         self._types = Types(catalog, settings.decimal_mode)
         self._origin = Origin.of(catalog, settings)
         self._state = State.read(feed.stored) or State(self._origin)
+        self._marks = Marks(feed)
         self._looked_at = self._spared_at = time.monotonic()
         self._fingerprint = fingerprint(catalog)
         if self._state.origin != self._origin:
@@ -70,11 +76,13 @@ class Cycle:
         with self._settings.connect(replication=True) as exporter:
             export = self._secure_slot(exporter)
             if pending := self._pending():
-                self._snapshot(pending, export or self._export_and_catch_up(exporter))
-        (goal,) = self._catalog.execute("SELECT pg_current_wal_flush_lsn()::text").fetchall()[0]
+                self._snapshot_beside_changes(pending, export or self._export_and_catch_up(exporter))
         self._feed.status.sync_mode = "streaming"
         log.info("streaming from %s", format_lsn(int(self._feed.stored["position"])))
-        self._stream().follow(parse_lsn(goal), self._watch_catalog)
+        self._stream().follow(self._log_end(), self._watch_catalog)
+
+    def _log_end(self) -> int:
+        return parse_lsn(self._catalog.execute("SELECT pg_current_wal_flush_lsn()::text").fetchall()[0][0])
 
     def _secure_slot(self, exporter: Connection) -> Export | None:
         """Makes sure that the slot has all since our position. Gives the snapshot of a new slot."""
@@ -94,6 +102,7 @@ class Cycle:
             return None
         # Stored first, so that a slot is known as ours even if we die right after making it.
         state.made_slot = True
+        self._marks.clear()
         self._save(position="")
         slots.drop(self._catalog, name, self._settings.database)
         export = slots.create(exporter, name)
@@ -140,23 +149,39 @@ class Cycle:
         self._feed.settle()
         return export
 
-    def _snapshot(self, tables: list[Table], export: Export) -> None:
-        Snapshot(self._settings, self._types, self._state, self._feed).take(tables, export)
+    def _snapshot(self, tables: list[Table], export: Export, between_chunks: Callable[[], None]) -> None:
+        Snapshot(self._settings, self._types, self._state, self._feed, between_chunks).take(tables, export)
+
+    def _snapshot_beside_changes(self, tables: list[Table], export: Export) -> None:
+        passing = psycopg.Error, TablesChanged  # the stream after the snapshot meets those that last
+        with Ahead(self._stream_ahead, passing, self._state, self._feed) as take_turn:
+            self._snapshot(tables, export, take_turn)
+        if self._pending():  # a finished table's changes could not be followed
+            raise TablesChanged
+
+    @contextmanager
+    def _stream_ahead(self, names: frozenset[str]) -> Iterator[Reader]:
+        tables = [table for table in self._tables if str(table) in names]
+        stream = StreamAhead(self._settings, self._types, tables, *self._stream_context())
+        with stream.opened(self._log_end()):
+            yield stream
+        slots.wait_until_free(self._catalog, self._settings.slot)
 
     def _snapshot_only(self) -> None:
         # With no log to follow, nothing tells which rows of an interrupted snapshot are gone.
         self._state.follow([table for table in self._tables if self._state.phase(table) == "done"])
         with self._settings.connect() as exporter, exporter.transaction():
             (name,) = exporter.execute("SELECT pg_export_snapshot()").fetchall()[0]
-            self._snapshot(self._pending(), Export(0, name))
+            self._snapshot(self._pending(), Export(0, name), lambda: None)
         self._catalog.close()
         self._feed.status.caught_up = True
         threading.Event().wait()
 
     def _stream(self) -> Stream:
-        return Stream(
-            self._settings, self._types, self._tables, self._state, self._feed, TableChecks(self._pipeline)
-        )
+        return Stream(self._settings, self._types, self._tables, *self._stream_context())
+
+    def _stream_context(self) -> tuple[State, Marks, Feed, TableChecks]:
+        return self._state, self._marks, self._feed, TableChecks(self._pipeline)
 
     def _spare_source(self) -> None:
         """A server that shuts down waits for our stream. It ends this connection first, so we notice here."""

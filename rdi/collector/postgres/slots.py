@@ -74,6 +74,15 @@ def create(replication: Connection, name: str, temporary: bool = False) -> Expor
     return Export(parse_lsn(lsn), snapshot)
 
 
+def wait_until_free(connection: Connection, name: str) -> None:
+    """For the moment that the server takes to notice that we have left it."""
+    in_use = "SELECT FROM pg_replication_slots WHERE slot_name = %s AND active"
+    for _ in range(500):
+        if not connection.execute(in_use, [name]).rowcount:
+            return
+        time.sleep(0.01)
+
+
 def drop(connection: Connection, name: str, database: str) -> None:
     """The server takes a moment to notice that the slot's last user has gone."""
     for attempts_left in reversed(range(100)):

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing
 
 import psycopg
@@ -20,6 +21,7 @@ from rdi.errors import RdiError
 log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 2**17
+_WAIT_SECONDS = 0.02
 # pg_class is read as of the snapshot, pg_relation_filenode as of now.
 _WAS_REWRITTEN = """
     SELECT count(*) = 0 OR bool_or(relfilenode <> coalesce(pg_relation_filenode(oid), 0)) FROM pg_class
@@ -28,7 +30,10 @@ _WAS_REWRITTEN = """
 
 
 class Snapshot:
-    def __init__(self, settings: Settings, types: Types, state: State, feed: Feed) -> None:
+    def __init__(
+        self, settings: Settings, types: Types, state: State, feed: Feed, between_chunks: Callable[[], None]
+    ) -> None:
+        self._between_chunks = between_chunks
         self._settings = settings
         self._types = types
         self._state = state
@@ -39,7 +44,7 @@ class Snapshot:
         status.snapshot = {str(table): (0, table.estimated_rows) for table in tables}
         status.sync_mode = "snapshot"
         with closing(self._settings.connect()) as connection:
-            for table in tables:
+            for table in sorted(tables, key=lambda table: table.estimated_rows):
                 # A transaction a table, so that a finished table is not kept locked.
                 connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
                 connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(export.snapshot))
@@ -82,8 +87,9 @@ class Snapshot:
                 done += len(chunk)
                 self._feed.status.snapshot[str(table)] = done, table.estimated_rows
                 chunk, size = [], 0
-            elif not copy.wait(1):
+            elif not copy.wait(_WAIT_SECONDS):
                 self._feed.flush()
+            self._between_chunks()
         return done
 
     def _begin(self, table: Table, columns: list[Column], lsn: int) -> Encoder:

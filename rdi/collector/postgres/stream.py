@@ -4,13 +4,14 @@ import logging
 import struct
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import NoReturn
 
 import psycopg
 from psycopg import sql
 
+from rdi.collector.ahead import Marks
 from rdi.collector.cycles import TablesChanged
 from rdi.collector.feed import Feed
 from rdi.collector.postgres import pgoutput
@@ -41,12 +42,14 @@ class Stream:
         types: Types,
         tables: list[Table],
         state: State,
+        marks: Marks,
         feed: Feed,
         jobs: TableChecks,
     ) -> None:
         self._settings = settings
         self._types = types
         self._state = state
+        self._marks = marks
         self._feed = feed
         self._tables = {table.oid: table for table in tables if state.is_followed(table)}
         self._jobs = jobs
@@ -91,9 +94,7 @@ class Stream:
                     if self._position < self._end and not copy.wait(max(0, tick_at - time.monotonic())):
                         self._feed.check()
                         if now > heard_at + _SILENCE_SECONDS:
-                            raise psycopg.OperationalError(
-                                f"no word from the server for {_SILENCE_SECONDS} s"
-                            )
+                            raise _silence()
                         continue
                 heard_at = time.monotonic()
 
@@ -133,8 +134,11 @@ class Stream:
                 self._give_up(table, "its replica identity was too narrow for a while")
         for oid, changes in self._gathered.items():
             if captured := self._encoders.get(int.from_bytes(oid)):
-                for op, events in captured[1].changes(changes):
-                    self._feed.add(captured[0], op, events)
+                name, encoder = captured
+                if mark := self._marks.of(name):
+                    changes[:] = [change for change in changes if (change[2].final_lsn,) >= mark]
+                for op, events in encoder.changes(changes):
+                    self._feed.add(name, op, events)
         self._gathered.clear()
         if self._last_commit > self._saved:
             self._save_position()
@@ -155,7 +159,8 @@ class Stream:
             self._learn(pgoutput.relation(message))
         elif kind == _TRUNCATE and transaction and "t" not in self._settings.skipped_operations:
             for name, encoder in filter(None, map(self._encoders.get, pgoutput.truncated(message))):
-                self._feed.add(name, "t", encoder.truncate(lsn, transaction))
+                if (transaction.final_lsn,) >= self._marks.of(name):
+                    self._feed.add(name, "t", encoder.truncate(lsn, transaction))
 
     def _learn(self, relation: pgoutput.Relation) -> None:
         if table := self._stores.get(relation.oid):
@@ -178,13 +183,17 @@ class Stream:
         log.warning("the changes of %s cannot be followed: %s", table, cause)
         self._state.tables[str(table)].phase = "stale"
         self._state.save(self._feed)
-        raise TablesChanged
+        raise TablesChanged(f"{table} has to be copied again")
 
     def _save_position(self) -> None:
         position = min(self._position, self._end)
         if position > self._saved:
             self._saved = int(position)
-            self._feed.remember(position=str(self._saved))
+            self._store(self._saved)
+
+    def _store(self, position: int) -> None:
+        self._feed.remember(position=str(position))
+        self._marks.drop_up_to((position,))
 
     def _confirm(self, copy: Copy, reply_wanted: bool) -> None:
         now = time.monotonic()
@@ -198,3 +207,45 @@ class Stream:
             self._feed.settle()
             self._confirmed = settled
         copy.send_status(self._position, self._confirmed, reply_wanted)
+
+
+class StreamAhead(Stream):
+    """Runs during a snapshot. It moves its tables' marks, and neither the stored position nor the slot."""
+
+    @contextmanager
+    def opened(self, goal: int) -> Iterator[None]:
+        with closing(self._settings.connect(replication=True)) as connection:
+            self._copy, self._goal, self._tick_at = Copy(connection, self._start_command()), goal, 0.0
+            yield
+            if self._transaction:  # else the next reader would send its first changes again
+                self._end = self._transaction.final_lsn + 1
+                self._finish_transaction()
+
+    def _finish_transaction(self) -> None:
+        self._take(self._copy)
+        while self._position < self._end:
+            if not self._copy.wait(_SILENCE_SECONDS):
+                raise _silence()
+            self._take(self._copy)
+
+    @property
+    def is_level(self) -> bool:
+        return self._position >= self._goal
+
+    def take_arrived(self) -> bool:
+        if time.monotonic() >= self._tick_at:
+            self._tick_at = time.monotonic() + _TICK_SECONDS
+            self._confirm(self._copy, reply_wanted=not self.is_level)
+        has_arrived = self._copy.wait(0)
+        self._take(self._copy)  # libpq may hold some, which no wait tells of
+        return has_arrived
+
+    def _store(self, position: int) -> None:
+        self._marks.advance(map(str, self._tables.values()), (position,))
+
+    def _confirm(self, copy: Copy, reply_wanted: bool) -> None:
+        copy.send_status(self._position, 0, reply_wanted)
+
+
+def _silence() -> Exception:
+    return psycopg.OperationalError(f"no word from the server for {_SILENCE_SECONDS} s")
