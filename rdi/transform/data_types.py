@@ -62,7 +62,9 @@ class Hash(DataType):
         store, nulls = self._packers.of(row)(row, _HSET + key, 2)
         commands = [store] if store else []
         if nulls:
-            commands.append(command([_HDEL, key, *nulls]))
+            # A new row's key is mostly missing, and then there is nothing to search. An update's key
+            # must not be empty even for a moment, as it would lose its TTL.
+            commands.insert(record.op == "u", command([_HDEL, key, *nulls]))
         return commands
 
 

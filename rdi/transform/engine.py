@@ -91,7 +91,7 @@ def _decode(
 ) -> Iterator[list[Record]]:
     """Slices of about `size` records. None ends on a delete, which may be half of a key change."""
     records = []
-    decode = events.decode
+    decode = events.Decoder().decode
     for entry, (key, value) in enumerate(zip(batch.keys, batch.values, strict=True)):
         try:
             record = None if entry in skipped else decode(entry, key, value)

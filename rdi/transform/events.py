@@ -6,11 +6,13 @@ import msgspec
 
 from rdi.transform.documents import changes
 from rdi.transform.gaps import is_key_only, mark_placeholders
-from rdi.transform.logical_types import converter_for, row_converter_for
+from rdi.transform.logical_types import RepeatedSchema, converter_for, row_converter_for
 from rdi.transform.values import UNAVAILABLE, RecordError, Row
 
 MAX_EVENT_BYTES = 64 * 2**20
-is_null = (b"default", b"", b"null").__contains__  # Debezium Server's Redis sink writes the first
+_NULLS = (b"default", b"", b"null")  # Debezium Server's Redis sink writes the first
+is_null = _NULLS.__contains__
+_OPCODES = ("r", "c", "u", "d", "t")
 _UNSET: Any = None
 
 
@@ -76,57 +78,81 @@ _decode_key = msgspec.json.Decoder(Row).decode
 _decode_wrapped_key = msgspec.json.Decoder(_WrappedKey).decode
 
 
-def decode(entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
-    """None for an entry that changes no row: a tombstone, heartbeat, message or schema change."""
-    if len(raw_value) > MAX_EVENT_BYTES:
-        raise RecordError(f"the event has {len(raw_value)} bytes; the limit is {MAX_EVENT_BYTES}")
-    if is_null(raw_value):
-        return None
-    # MongoDB's events are told apart where a row's would fail, so rows pay nothing for them.
-    try:
-        outer = _decode_envelope(raw_value)
-    except msgspec.ValidationError:
-        if document := changes.event_of(raw_value):
-            return _document_record(entry, raw_key, document)
-        raise
-    event = outer.payload or outer
-    op, before, after = event.op, event.before, event.after
-    if op not in ("r", "c", "u", "d", "t"):
-        if op == "m" or (op is None and _is_notice(raw_value)):
+class Decoder:
+    """For consecutive entries, which repeat their schemas."""
+
+    def __init__(self) -> None:
+        self._values = RepeatedSchema(row_converter_for, _decode_envelope)
+        self._keys = RepeatedSchema(converter_for, _decode_key)
+
+    def decode(self, entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
+        """None for an entry that changes no row: a tombstone, heartbeat, message or schema change."""
+        size = len(raw_value)
+        if size > MAX_EVENT_BYTES:
+            raise RecordError(f"the event has {size} bytes; the limit is {MAX_EVENT_BYTES}")
+        if raw_value in _NULLS:
             return None
-        raise RecordError("the event has no op" if op is None else f"unknown op {op[:20]!r}")
-    key = None if is_null(raw_key) else _decode_key(raw_key)
-    if key and "payload" in key:
-        key = _unwrapped_key(raw_key, key)
-    record = Record(entry, op, event.source, key, before, None if op == "d" else after)
-    if after is None and (before is None or op != "d"):
-        if event.source.connector == changes.CONNECTOR and (document := changes.event_of(raw_value)):
-            return _document_record(entry, raw_key, document)
-        if op in ("r", "c", "u"):
-            raise RecordError(f"an event with op {op!r} has no after")
-    record.removed = event.removed_fields
-    if op != "r":
-        # PostgreSQL sends old values whole or not at all.
-        if before and event.source.connector != "postgresql":
-            record.has_gaps = mark_placeholders(before, None)
-        if after and op != "d" and mark_placeholders(after, before):
-            record.has_gaps = True
-    if outer.schema and (convert := row_converter_for(bytes(outer.schema))):
-        for row in (record.before, record.after):
-            if row:
-                convert(row)
-    if op == "d":
-        record.key_change = event.key_change
-        _mark_key_only(record)
-    elif before and record.origin.full_identity is False:
-        record.before = _sent(before)
-    return record
+        values = self._values
+        if values.head and (event := values.payload_of(raw_value)):
+            convert = values.convert
+        else:
+            # MongoDB's events are told apart where a row's would fail, so rows pay nothing for them.
+            try:
+                outer = _decode_envelope(raw_value)
+            except msgspec.ValidationError:
+                if document := changes.event_of(raw_value):
+                    return _document_record(entry, raw_key, document)
+                raise
+            event, convert = outer.payload or outer, values.learn(outer.schema) if outer.schema else None
+        op, before, after = event.op, event.before, event.after
+        if op is None or op not in _OPCODES:
+            if op == "m" or (op is None and _is_notice(raw_value)):
+                return None
+            raise RecordError("the event has no op" if op is None else f"unknown op {op[:20]!r}")
+        if self._keys.head and (key := self._keys.payload_of(raw_key)):
+            key = self._keys.convert(key) if self._keys.convert else key
+        elif (key := None if raw_key in _NULLS else _decode_key(raw_key)) and "payload" in key:
+            key = self._unwrapped_key(raw_key, key)
+        record = Record(entry, op, event.source, key, before, None if op == "d" else after)
+        if after is None and (before is None or op != "d"):
+            if event.source.connector == changes.CONNECTOR and (document := changes.event_of(raw_value)):
+                return _document_record(entry, raw_key, document)
+            if op in ("r", "c", "u"):
+                raise RecordError(f"an event with op {op!r} has no after")
+        record.removed = event.removed_fields
+        if op != "r":
+            # PostgreSQL sends old values whole or not at all.
+            if before and event.source.connector != "postgresql":
+                record.has_gaps = mark_placeholders(before, None, size)
+            if after and op != "d" and mark_placeholders(after, before, size):
+                record.has_gaps = True
+        if convert:
+            for row in (record.before, record.after):
+                if row:
+                    convert(row)
+        if op == "d":
+            record.key_change = event.key_change
+            _mark_key_only(record)
+        elif before and record.origin.full_identity is False:
+            record.before = _sent(before)
+        return record
+
+    def _unwrapped_key(self, raw: bytes, key: Row) -> Row | None:
+        if isinstance(key.get("schema", 0), dict | None):
+            wrapped = _decode_wrapped_key(raw)
+            convert = self._keys.learn(wrapped.schema)
+            return convert(wrapped.payload) if convert and wrapped.payload else wrapped.payload
+        return key
+
+
+def decode(entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
+    return Decoder().decode(entry, raw_key, raw_value)
 
 
 def envelope_of(raw_value: bytes) -> Envelope:
     """As much as can be read of an event that may be malformed."""
     try:
-        if document := changes.event_of(raw_value):
+        if changes.CONNECTOR.encode() in raw_value and (document := changes.event_of(raw_value)):
             return Envelope(document.op, source=_collection(document.source))
         outer = _decode_envelope(raw_value)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
@@ -149,14 +175,6 @@ def _document_record(entry: int, raw_key: bytes, event: changes.Event) -> Record
 
 def _collection(source: changes.Source) -> Collection:
     return Collection(source.connector, source.name, source.db, table=source.collection)
-
-
-def _unwrapped_key(raw: bytes, key: Row) -> Row | None:
-    if isinstance(key.get("schema", 0), dict | None):
-        wrapped = _decode_wrapped_key(raw)
-        convert = converter_for(bytes(wrapped.schema))
-        return convert(wrapped.payload) if convert and wrapped.payload else wrapped.payload
-    return key
 
 
 def _is_notice(raw_value: bytes) -> bool:

@@ -20,46 +20,45 @@ MAX_FIELDS = 4096  # MySQL allows the widest tables
 Packer = Callable[[Row, str, int], tuple[bytes | None, list[str]]]
 
 _FUNCTION = r"""
-def packer(labels, small_sizes, any_size):
-    def pack(row, head, head_words, sizes=small_sizes, str=str, int=int, float=float):
+def packer(labels, sizes):
+    def pack(row, head, head_words, sizes=sizes, str=str, int=int, float=float):
         [{labels}] = labels
         [{values}] = row.values()
         count, nulls = {width}, []
-        try:
-            pass{fields}
-        except IndexError:
-            return pack(row, head, head_words, any_size)
+        {fields}
         if not count:
             return None, nulls
         return "".join([f"*{{head_words + 2 * count}}", head, {pieces} "\r\n"]).encode("latin-1"), nulls
     return pack
 """
 _FIELD = """
-            if type(value{n}) is str:
-                if not value{n}.isascii():
-                    value{n} = value{n}.encode().decode("latin-1")
+        if value{n} is None:
+            nulls.append(label{n})
+            label{n} = size{n} = value{n} = ""
+            count -= 1
+        elif type(value{n}) is str:
+            if not value{n}.isascii():
+                value{n} = value{n}.encode().decode("latin-1")
+            try:
                 size{n} = sizes[len(value{n})]
-            elif type(value{n}) is int or type(value{n}) is float:
-                value{n} = f"{{value{n}!r}}"
-                size{n} = sizes[len(value{n})]
-            elif value{n} is None or value{n} is UNAVAILABLE:
-                if value{n} is None:
-                    nulls.append(label{n})
-                label{n} = size{n} = value{n} = ""
-                count -= 1
-            else:
-                value{n} = to_text(value{n}).encode().decode("latin-1")
-                size{n} = sizes[len(value{n})]
+            except IndexError:
+                size{n} = size_word(len(value{n}))
+        elif type(value{n}) is int or type(value{n}) is float:
+            value{n} = f"{{value{n}!r}}"
+            size{n} = sizes[len(value{n})]
+        elif value{n} is UNAVAILABLE:
+            label{n} = size{n} = value{n} = ""
+            count -= 1
+        else:
+            size{n}, value{n} = "", word(to_text(value{n}))
 """
 
 
-class _AnySize:
-    def __getitem__(self, size: int) -> str:
-        return f"\r\n${size}\r\n"
+def _size_word(size: int) -> str:
+    return f"\r\n${size}\r\n"
 
 
-_ANY_SIZE = _AnySize()
-_SMALL_SIZES = [_ANY_SIZE[size] for size in range(4096)]
+_SIZES = list(map(_size_word, range(4400)))  # Python spells no integer of more than 4,300 digits
 
 
 def word(text: str) -> str:
@@ -90,7 +89,7 @@ class Packers:
 def _packer_for(names: tuple[str, ...]) -> Packer:
     if len(names) > MAX_FIELDS:
         raise RecordError(f"the row has {len(names)} fields; the limit is {MAX_FIELDS}")
-    return _template(len(names))(tuple(map(word, names)), _SMALL_SIZES, _ANY_SIZE)
+    return _template(len(names))(tuple(map(word, names)), _SIZES)
 
 
 @lru_cache(maxsize=256)
@@ -105,7 +104,12 @@ def _template(width: int) -> Callable[..., Packer]:
         fields=each(_FIELD),
         pieces=each("label{n}, size{n}, value{n},"),
     )
-    scope: dict[str, Any] = {"UNAVAILABLE": UNAVAILABLE, "to_text": to_text}
+    scope: dict[str, Any] = {
+        "UNAVAILABLE": UNAVAILABLE,
+        "to_text": to_text,
+        "word": word,
+        "size_word": _size_word,
+    }
     exec(source, scope)  # holds no text of a user's
     template: Callable[..., Packer] = scope["packer"]
     return template

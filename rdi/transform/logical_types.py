@@ -4,17 +4,43 @@ import base64
 import decimal
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from rdi.transform.values import UNAVAILABLE, JsonText, Row
 
 Converter = Callable[[Any], Any]
+Payload = TypeVar("Payload")
 
 # PostgreSQL's numeric has the widest range of any source.
 _MAX_SCALE = 131_072
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
+
+
+class RepeatedSchema(Generic[Payload]):
+    """A schema is most of an entry. Where it is the one seen last, only the payload has to be read."""
+
+    def __init__(
+        self, compile_schema: Callable[[bytes], Converter | None], decode: Callable[[bytes], Payload]
+    ) -> None:
+        self.head = b""
+        self.convert: Converter | None = None
+        self._compile = compile_schema
+        self._decode = decode
+
+    def learn(self, schema: msgspec.Raw) -> Converter | None:
+        text = bytes(schema)
+        self.convert, self.head = self._compile(text), b'{"schema":%b,"payload":' % text
+        return self.convert
+
+    def payload_of(self, raw: bytes) -> Payload | None:
+        if not (raw.startswith(self.head) and raw.endswith(b"}")):
+            return None
+        try:
+            return self._decode(raw[len(self.head) : -1])
+        except msgspec.DecodeError:  # reading the whole entry tells whether it is wrong
+            return None
 
 
 @lru_cache(maxsize=2048)

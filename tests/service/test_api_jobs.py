@@ -24,7 +24,7 @@ def test_a_dry_run_shows_rows_keys_and_values(service):
     assert writes(reply) == [("JSON.SET", key, row), ("EXPIRE", key, 60)]
 
     reply = run(service, job(write()), {"a": None, "id": 1, "n": 2}, key_columns=["id", "n"])
-    assert writes(reply) == [("HSET", "t:id:1:n:2", {"id": "1", "n": "2"}), ("HDEL", "t:id:1:n:2", ["a"])]
+    assert writes(reply) == [("HDEL", "t:id:1:n:2", ["a"]), ("HSET", "t:id:1:n:2", {"id": "1", "n": "2"})]
     line = {"id": 7, "t_id": 1}
     assert writes(run(service, nest(), line)) == [("JSON.MERGE", "t:id:1", {"lines": {"7": line}})]
     moved = {"before": {"id": 1, "name": "a"}, "after": {"id": 1, "name": "b"}}

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rdi.transform import events
 from tests.support.events import change_event
 from tests.transform.harness import UNSENT, add, create, delete, jmes, job, sql, update, write
 
@@ -138,3 +139,28 @@ def test_an_unsent_value_inside_an_object_is_never_spelled(bench, expression):
 def test_selectors(bench, source, is_selected):
     bench.configure(job(write(key="'chosen'"), **source))
     assert list(bench.apply(create({"id": 1}))) == ["chosen" if is_selected else "t:id:1"]
+
+
+def test_a_repeated_schema_reads_as_it_does_the_first_time():
+    def wrapped(scale, payload, tail=""):
+        price = {
+            "field": "price",
+            "name": "org.apache.kafka.connect.data.Decimal",
+            "parameters": {"scale": scale},
+        }
+        row = {"type": "struct", "fields": [price]}
+        schema = row | {"fields": [row | {"field": "after"}]} if "op" in payload else row
+        return f'{{"schema":{json.dumps(schema)},"payload":{json.dumps(payload)}{tail}}}'.encode()
+
+    row = {"price": "AQA="}
+    event = {"op": "c", "after": row}
+    entries = [
+        (wrapped(scale, row, tail), wrapped(scale, event, tail))
+        for scale, tail in [(1, ""), (1, ""), (2, ""), (2, ',"more":1'), (2, ""), (1, "")]
+    ]
+    entries.insert(2, (json.dumps(row).encode(), json.dumps(event).encode()))
+    decoder = events.Decoder()
+    records = [decoder.decode(0, *entry) for entry in entries]
+    assert records == [events.decode(0, *entry) for entry in entries]
+    prices = ["25.6", "25.6", "AQA=", "2.56", "2.56", "2.56", "25.6"]
+    assert [each.after["price"] for each in records] == [each.key["price"] for each in records] == prices

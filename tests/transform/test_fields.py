@@ -4,10 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rdi.transform.data_types import Hash
+from rdi.transform.events import Origin, Record
 from rdi.transform.fields import MAX_FIELDS
 from rdi.transform.values import UNAVAILABLE, JsonText, RecordError, to_text
 
-TEXT = st.text() | st.just("é" * 2000) | st.just("\r\n$3\r\n{x}")
+TEXT = st.text() | st.just("é" * 2300) | st.just("\r\n$3\r\n{x}")
+UPDATE = Record(0, "u", Origin(), None, None, None)
 UNSENT = ...  # stands for UNAVAILABLE, which hypothesis cannot print
 VALUES = st.one_of(
     TEXT, TEXT.map(JsonText), st.integers(), st.floats(), st.booleans(), st.none(), st.just(UNSENT),
@@ -25,11 +27,11 @@ def test_a_row_is_packed_as_hiredis_packs_it(key, values):
     ]
     nulls = [name for name, value in row.items() if value is None]
     expected = [("HSET", key, *sum(stored, ()))] * bool(stored) + [("HDEL", key, *nulls)] * bool(nulls)
-    assert Hash().write(key, "", row, None) == [hiredis.pack_command(each) for each in expected]
+    assert Hash().write(key, "", row, UPDATE) == [hiredis.pack_command(each) for each in expected]
 
 
 def test_the_widest_row_is_packed_and_a_wider_one_refused():
     row = {f"c{number}": number for number in range(MAX_FIELDS)}
-    assert Hash().write("k", "", row, None) == [hiredis.pack_command(("HSET", "k", *sum(row.items(), ())))]
+    assert Hash().write("k", "", row, UPDATE) == [hiredis.pack_command(("HSET", "k", *sum(row.items(), ())))]
     with pytest.raises(RecordError, match="the limit is 4096"):
-        Hash().write("k", "", row | {"one more": 1}, None)
+        Hash().write("k", "", row | {"one more": 1}, UPDATE)
