@@ -88,6 +88,8 @@ def _survey_all(pipeline_name: str, pipeline: Pipeline) -> "tuple[list[Finding],
         sound, found = module_for(name, source).survey(pipeline_name, pipeline, name)
         tables += sound
         findings += found
+    if len(_active(pipeline)) < 2:
+        return findings, []
     return findings, [table.finding(problem) for table, problem in TableChecks(pipeline).together(tables)]
 
 

@@ -91,8 +91,12 @@ SUPPLIED: dict[tuple[str, int], Callable[..., Any]] = {
 }
 
 
+@cache
+def _built_in() -> set[str]:
+    return {row[0] for row in _converter().execute("PRAGMA function_list")}
+
+
 def supply_missing_functions(connection: sqlite3.Connection) -> None:
-    present = {row[0] for row in connection.execute("PRAGMA function_list")}
     for (name, arity), function in SUPPLIED.items():
-        if name not in present:
+        if name not in _built_in():
             connection.create_function(name, arity, function, deterministic=True)
