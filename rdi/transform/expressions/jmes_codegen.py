@@ -7,6 +7,7 @@ The generated code takes a short cut for the usual types, and otherwise calls wh
 import json
 from collections.abc import Callable
 from itertools import count
+from types import SimpleNamespace
 from typing import Any
 
 from rdi.transform.expressions.base import Row
@@ -109,6 +110,10 @@ class _Generator:
                 return _unless_null(value, f"{{{', '.join(pairs)}}}")
             case "projection" | "filter_projection":
                 return self._projection(children, value)
+            case "expref":
+                function = self.define("expression, item", self.emit(children[0], "item"))
+                # All that the library's functions ask of an `&expression`.
+                return self._constant(SimpleNamespace(expression=None, visit=self.namespace[function]))
             case "function_expression":
                 return self._call(node["value"], children, value)
         return self._interpreted(node, value)
