@@ -155,7 +155,7 @@ _ours = partial(Scenario, suits_datayoga=False)
 _json = partial(_ours, outputs=(_MERGE,), model=_store_document, size=0.1)
 _existing = partial(_json, traffic=workload.updates, prefill=_old_documents)
 _snapshot = partial(Scenario, shape=shapes.ORDERS, traffic=workload.snapshot)
-_heavy = partial(Scenario, traffic=workload.snapshot, transform=(_HEAVY,), model=_store_digested, size=0.4)
+_heavy = partial(Scenario, traffic=workload.snapshot, transform=(_HEAVY,), model=_store_digested, size=2)
 
 _ALL = [
     Scenario("plain", "Plain hashes, 20 columns", shapes.ORDERS),

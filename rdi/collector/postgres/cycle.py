@@ -38,6 +38,7 @@ class Cycle:
         self._catalog = catalog
         self._settings = settings
         self._pipeline = pipeline
+        self._jobs = TableChecks(pipeline)
         self._feed = feed
         self._types = Types(catalog, settings.decimal_mode)
         self._origin = Origin.of(catalog, settings)
@@ -181,7 +182,7 @@ class Cycle:
         return Stream(self._settings, self._types, self._tables, *self._stream_context())
 
     def _stream_context(self) -> tuple[State, Marks, Feed, TableChecks]:
-        return self._state, self._marks, self._feed, TableChecks(self._pipeline)
+        return self._state, self._marks, self._feed, self._jobs
 
     def _spare_source(self) -> None:
         """A server that shuts down waits for our stream. It ends this connection first, so we notice here."""
