@@ -19,7 +19,7 @@ from rdi.transform.scripts import TargetScript
 log = logging.getLogger(__name__)
 
 _MULTI, _EXEC = pack_command(("MULTI",)), pack_command(("EXEC",))
-_SCRIPT_CALL = b"\r\n$7\r\nEVALSHA\r\n$40\r\n"
+_SCRIPT_CALL = b"EVALSHA"  # with line ends around it, the search would stop at every word
 _FRAME_REPLIES = 4  # WATCH, the fence's check, MULTI and EXEC
 
 
