@@ -26,7 +26,9 @@ def _xadd_format(stream: str) -> bytes:
 
 
 class Feed:
-    def __init__(self, sink: Sink, backpressure: Backpressure, prefix: str, status: Collecting) -> None:
+    def __init__(
+        self, sink: Sink, backpressure: Backpressure, prefix: str, news_key: str, status: Collecting
+    ) -> None:
         self.status = status
         self.outage: Trouble | None = None
         self.notices: list[Trouble] = []  # troubles that do not stop the collection
@@ -34,6 +36,8 @@ class Feed:
         self._sink = sink
         self._backpressure = backpressure
         self._prefix = prefix
+        self._announcement = pack_command(("XADD", news_key, "MAXLEN", 1, "*", "new", "stream"))
+        self._announced: set[str] = set()
         self._loop = asyncio.get_running_loop()
         self._writing: Future[None] | None = None
         self._spare_at = 0.0
@@ -111,6 +115,9 @@ class Feed:
         self, commands: list[bytes], changes: dict[str, str], sizes: dict[str, tuple[int, int]]
     ) -> None:
         await self._backpressure.admit(sizes)
+        if not self._announced.issuperset(sizes):  # else the processor would find it at its next scan
+            self._announced.update(sizes)
+            commands.append(self._announcement)
         await self._sink.write(commands, changes)
 
     def check(self) -> None:

@@ -46,6 +46,10 @@ class Keys:
         return self._own("key-shapes")
 
     @property
+    def news(self) -> str:
+        return self._own("news")
+
+    @property
     def stream_prefix(self) -> str:
         return f"data:{{{self.tag}}}:"
 

@@ -3,8 +3,6 @@
 import time
 from typing import Any
 
-import anyio
-
 from rdi.pipeline.config import Processors
 from rdi.store import scripts
 from rdi.store.keys import GROUP
@@ -30,6 +28,7 @@ class Reader:
         self._cursors: dict[str, str] = {}
         self._waiting: list[str] = []  # streams that may have entries, in the order of their turns
         self._discovered_at = float("-inf")
+        self._news_cursor = "0"
         self._busy = False
         self._reads = 0
         self._session: object = None
@@ -70,18 +69,22 @@ class Reader:
         """Learns which quiet streams have news. A plain XREAD consumes nothing, so it needs no fence."""
         waiting = set(self._waiting)
         quiet = {stream: cursor for stream, cursor in self._cursors.items() if stream not in waiting}
-        if not quiet:
-            await anyio.sleep(seconds)
-            return
+        news_key = self._ownership.keys.news
+        watched = quiet | {news_key: self._news_cursor}
         block = ("BLOCK", max(1, int(seconds * 1000))) if seconds else ()
         try:
             news = await self._link.call(
-                "XREAD", "COUNT", 1, *block, "STREAMS", *quiet, *quiet.values(), blocks_for=seconds
+                "XREAD", "COUNT", 1, *block, "STREAMS", *watched, *watched.values(), blocks_for=seconds
             )
         except Outage:
             self._waiting += quiet  # one of them may no longer be a stream; the read finds out
             raise
-        self._waiting += [stream.decode() for stream, _ in news or ()]
+        found = {stream.decode(): entries for stream, entries in news or ()}
+        announced = found.pop(news_key, None)
+        self._waiting += found
+        if announced:
+            await self._discover()
+            self._news_cursor = announced[0][0].decode()
 
     async def _take(self) -> list[Batch]:
         size = self._settings.read_batch_size

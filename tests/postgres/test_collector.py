@@ -225,3 +225,14 @@ def test_events_that_the_rdi_database_lost_come_again(start_redis, target, make_
     run.kill_child("classic")
     run.signal_group(signal.SIGCONT)
     wait_for(pipeline, "item:id:3", {"id": "3", "name": "three"})
+
+
+def test_a_new_table_does_not_wait_for_the_next_scan(postgres, pipeline):
+    postgres.sql("CREATE TABLE early (id int PRIMARY KEY); CREATE TABLE late (LIKE early INCLUDING ALL)")
+    postgres.sql("INSERT INTO early VALUES (1)")
+    never = {"idle_streams_check_interval_ms": 999_999, "busy_streams_check_interval_ms": 999_999}
+    pipeline.configure(sources={"pg": postgres.source()}, **never)
+    run = pipeline.start()
+    run.wait_until(lambda: pipeline.target.client.exists("early:id:1"), "the snapshot")
+    postgres.sql("INSERT INTO late VALUES (1)")
+    run.wait_until(lambda: pipeline.target.client.exists("late:id:1"), "the first row of the other table")
