@@ -96,3 +96,24 @@ def test_a_broken_reader_of_the_log_does_not_cost_the_snapshot(postgres, pipelin
     assert visits(pipeline) == [1, 2]
     assert_ends_right(postgres, pipeline)
     assert "trying again, nothing is lost" not in run.log
+
+
+def test_steady_changes_do_not_starve_a_snapshot_near_maxmemory(postgres, start_redis, target, make_pipeline):
+    """Other data keeps the memory where a snapshot gives way, and some change is always in a stream."""
+    rdi_db = start_redis()
+    rdi_db.client.setrange("other data", 50 * 2**20, "x")
+    rdi_db.client.config_set("maxmemory", int(rdi_db.client.info("memory")["used_memory"] / 0.77))
+    bank.create(postgres)
+    postgres.sql("CREATE TABLE visits (id int PRIMARY KEY); ANALYZE accounts")
+    pipeline = make_pipeline(rdi_db, target)
+    # With no replica, each batch stays in its stream for as long as the wait lasts.
+    slowly = {"wait_enabled": True, "wait_timeout": 20, "retry_on_replica_failure": False}
+    pipeline.configure(sources={"db": postgres.source()}, retry_max_delay_ms=100, **slowly)
+    target.freeze()
+    run = pipeline.start()
+    run.wait_for_log("near its maxmemory")
+    with bank.load(postgres, rate=200):
+        visit(postgres, pipeline, 1)
+        target.thaw()
+        run.wait_for_log("streaming from")
+    assert_ends_right(postgres, pipeline)

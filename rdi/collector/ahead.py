@@ -95,7 +95,7 @@ class Ahead:
             return
         if finished := self._state.finished():
             self._send_changes(finished)
-            while self._feed.is_crowded():
+            while self._feed.is_crowded(finished):
                 time.sleep(_TURN_SECONDS)
                 self._send_changes(finished)
         self._turn_at = time.monotonic() + _BETWEEN_TURNS_SECONDS

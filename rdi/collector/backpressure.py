@@ -3,6 +3,7 @@
 import logging
 import re
 import time
+from itertools import compress
 
 import anyio
 
@@ -36,6 +37,7 @@ class Backpressure:
         self._unseen_bytes = _LOOK_EVERY_BYTES
         self._logged_at = float("-inf")
         self.crowding: str | None = None  # why a snapshot should wait, as of the last look
+        self._filled: set[str] = set()  # the streams that had entries then
 
     async def open(self) -> None:
         """Counts what an earlier run left in the streams."""
@@ -60,9 +62,11 @@ class Backpressure:
             await anyio.sleep(_PAUSE_SECONDS)
         self._show(None)
 
-    async def look_again(self) -> None:
-        """For a snapshot that waits while there is `crowding`."""
+    async def look_again(self, flowing: set[str]) -> None:
+        """For a snapshot that waits while there is `crowding`. The `flowing` streams may never be empty."""
         await self._retry(self._link, self._cause_to_wait)
+        if self._filled <= flowing:  # none of its rows is left, so waiting could last for ever
+            self.crowding = None
         self._show(self.crowding)
 
     def _show(self, cause: str | None) -> None:
@@ -74,6 +78,7 @@ class Backpressure:
     async def _cause_to_wait(self) -> str | None:
         requests = [("INFO", "memory"), *(("XLEN", stream) for stream in self._entry_bytes)]
         info, *lengths = await self._link.exchange(b"".join(map(pack_command, requests)), len(requests))
+        self._filled = set(compress(self._entry_bytes, lengths))
         sizes = zip(lengths, self._entry_bytes.values(), strict=True)
         backlog = sum(length * size for length, size in sizes if isinstance(length, int))
         # Some servers refuse INFO or leave maxmemory out. With no backlog, waiting would free nothing.

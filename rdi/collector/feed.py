@@ -90,11 +90,12 @@ class Feed:
         self.flush()
         self._wait()
 
-    def is_crowded(self) -> bool:
-        """Whether a snapshot should pause, so that changes still find room."""
+    def is_crowded(self, finished: frozenset[str]) -> bool:
+        """Whether a snapshot should pause, so that the changes of finished tables still find room."""
         if self._backpressure.crowding:
             self.settle()
-            self._writing = asyncio.run_coroutine_threadsafe(self._backpressure.look_again(), self._loop)
+            look = self._backpressure.look_again({self._prefix + table for table in finished})
+            self._writing = asyncio.run_coroutine_threadsafe(look, self._loop)
             self._wait()
             self._spare_source()
         return bool(self._backpressure.crowding)
