@@ -1,0 +1,80 @@
+"""A Redis Cluster's layout: which slot a key is in, which node has the slot, and what redirects say."""
+
+import re
+from binascii import crc_hqx
+from functools import cache
+from itertools import count
+from typing import Any, NamedTuple
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
+from redis.crc import key_slot
+
+from rdi.pipeline.config import RedisConnection
+
+_REDIRECT = re.compile(r"(MOVED|ASK) (\d+) (.*):(\d+)")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def of(cls, server: RedisConnection) -> "Address":
+        return cls(server.host, server.port)
+
+    def with_login_of(self, server: RedisConnection) -> RedisConnection:
+        return server.model_copy(update=self._asdict())
+
+
+class Redirect(NamedTuple):
+    is_ask: bool  # the slot is on its way there: send ASKING first, and keep the map as it is
+    slot: int
+    address: Address
+
+
+def redirect(error: object, sender: Address) -> Redirect | None:
+    """Takes a MOVED or ASK error as Redis words it."""
+    if not (found := _REDIRECT.fullmatch(str(error))):
+        return None
+    kind, slot, host, port = found.groups()
+    return Redirect(kind == "ASK", int(slot), _address(host, port, sender))
+
+
+def _address(host: str | bytes | None, port: str | int, sender: Address) -> Address:
+    """A node that is named without a host has the host of the one that names it."""
+    name = host.decode() if isinstance(host, bytes) else host
+    return Address(name if name and name != "?" else sender.host, int(port))
+
+
+class SlotMap:
+    """From the reply to CLUSTER SLOTS, in bytes or in text."""
+
+    def __init__(self, reply: list[Any], sender: Address) -> None:
+        self.owners: list[Address | None] = [None] * SLOTS
+        primaries, replicas = [], []
+        for first, last, *nodes in reply:
+            primary, *others = (_address(node[0], node[1], sender) for node in nodes)
+            self.owners[first : last + 1] = [primary] * (last + 1 - first)
+            primaries.append(primary)
+            replicas += others
+        self.primaries = list(dict.fromkeys(primaries))
+        self.nodes = list(dict.fromkeys(primaries + replicas))
+
+
+def slot_of(key: str | bytes) -> int:
+    return int(key_slot(key.encode() if isinstance(key, str) else key))
+
+
+def tag_of(slot: int) -> str:
+    """A key that starts its braces with this hash tag is in the slot. Stored names depend on it."""
+    return _tags()[slot]
+
+
+@cache
+def _tags() -> dict[int, str]:
+    tags: dict[int, str] = {}
+    numbers = count()
+    while len(tags) < SLOTS:
+        tag = str(next(numbers))
+        tags.setdefault(crc_hqx(tag.encode(), 0) % SLOTS, tag)
+    return tags
