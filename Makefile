@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: install test test-flink test-sources test-strain lint demo bench
+.PHONY: install test test-flink test-sources test-strain test-install lint demo bench
 
 install:
 	@scripts/setup install
@@ -8,7 +8,7 @@ install:
 # ARGS go to pytest, e.g. make test ARGS="-k captures"
 test:
 	@scripts/setup test
-	$(BIN)/pytest -n 2 -m "not flink and not sources and not strain" $(ARGS)
+	$(BIN)/pytest -n 2 -m "not flink and not sources and not strain and not install" $(ARGS)
 
 # One at a time: a cluster takes 2 GB of memory, and both cores while it starts.
 test-flink:
@@ -22,6 +22,10 @@ test-sources:
 test-strain:
 	@scripts/setup test
 	$(BIN)/pytest -n 2 -m "strain and not flink and not sources" $(ARGS)
+
+test-install:
+	@scripts/setup test-install
+	$(BIN)/pytest -m install $(ARGS)
 
 lint:
 	@scripts/setup lint

@@ -12,9 +12,10 @@ from tests.support.processes import Process
 
 
 class Service:
-    def __init__(self, scratch, rdi_db, arguments=(), env=None):
+    def __init__(self, scratch, rdi_db, arguments=(), env=None, program=REDIS_DI):
         scratch.mkdir(parents=True)
         self.rdi_db = rdi_db
+        self.program = program
         self.state_dir = scratch / "state"
         self.env = {"RDI_STATE_DIR": str(self.state_dir), "HOME": str(scratch)}
         self.runs = []
@@ -38,7 +39,7 @@ class Service:
 
     def start(self):
         """Also after a kill, on the same state folder."""
-        argv = [REDIS_DI, "serve", "--listen", "127.0.0.1:0", *self._arguments]
+        argv = [self.program, "serve", "--listen", "127.0.0.1:0", *self._arguments]
         self.runs.append(
             Process(argv, self._scratch / f"serve{len(self.runs) + 1}.log", self.env | self._server_env)
         )
@@ -53,8 +54,8 @@ class Service:
         self.api.headers["Authorization"] = f"Bearer {token}"
         return self
 
-    def cli(self, *arguments, check=True, input=None, program=REDIS_DI):
-        argv = [str(each) for each in (program, *arguments)]
+    def cli(self, *arguments, check=True, input=None, program=None):
+        argv = [str(each) for each in (program or self.program, *arguments)]
         done = subprocess.run(
             argv, env=os.environ | self.env, input=input or "", capture_output=True, text=True
         )
