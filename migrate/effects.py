@@ -8,6 +8,7 @@ from classic.merge_preview import merged
 from migrate.folder import Document
 from migrate.rewrite import value_at
 from rdi.errors import ConfigurationError
+from rdi.pipeline.merge_patch import merge_patch
 
 # Classic ignores these, so they would take effect only now.
 _DATA_ALIASES = {
@@ -91,16 +92,3 @@ def _example(label: str, options: Document) -> list[str]:
         f"{label}:",
         *(f"  {name:8}{json.dumps(value, ensure_ascii=False)}" for name, value in rows.items()),
     ]
-
-
-def merge_patch(stored: Any, patch: Any) -> Any:
-    """RFC 7396, which JSON.MERGE follows."""
-    if not isinstance(patch, dict):
-        return patch
-    result = dict(stored) if isinstance(stored, dict) else {}
-    for name, value in patch.items():
-        if value is None:
-            result.pop(name, None)
-        else:
-            result[name] = merge_patch(result.get(name), value)
-    return result

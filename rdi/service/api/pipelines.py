@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query
 from rdi.collector import kinds
 from rdi.pipeline.draft import Draft
 from rdi.pipeline.masking import masked, unmasked
+from rdi.pipeline.merge_patch import merge_patch
 from rdi.pipeline.names import DEFAULT_PIPELINE, check_pipeline_name
 from rdi.report import Trouble
 from rdi.service import validation
@@ -17,7 +18,7 @@ from rdi.service.api.context import Deployed, TheService, ValidName, view_if_any
 from rdi.service.api.errors import FailedValidation
 from rdi.service.api.models import Closed, Error, Pipeline, Status, pipeline_of, status_of
 from rdi.service.errors import Conflict, NotFound
-from rdi.service.records import Document
+from rdi.service.records import Document, source_names
 from rdi.service.service import Service
 from rdi.store.keys import Keys
 from rdi.store.stages import Deployment
@@ -152,17 +153,15 @@ def _bounded(document: Document) -> Document:
     return document
 
 
-def _merged(stored: Any, patch: Any, at: tuple[str, ...] = ()) -> Any:
-    """RFC 7396, but a new source is taken as written: without its null `tables` it would capture all."""
-    if not isinstance(patch, dict) or (stored is None and at[:-1] == ("sources",)):
-        return patch
-    result = dict(stored) if isinstance(stored, dict) else {}
-    for name, value in patch.items():
-        if value is None:
-            result.pop(name, None)
-        else:
-            result[name] = _merged(result.get(name), value, (*at, name))
-    return result
+def _merged(stored: Document, patch: Document) -> Document:
+    """A new source is taken as written: without its null `tables` it would capture all."""
+    merged: Document = merge_patch(stored, patch)
+    if isinstance(sources := patch.get("sources"), dict):
+        known = source_names(stored)
+        merged["sources"] |= {
+            name: new for name, new in sources.items() if name not in known and new is not None
+        }
+    return merged
 
 
 def _only_stops_sources(patch: Document) -> bool:
