@@ -157,10 +157,8 @@ def _connection(api_url: str | None) -> Connection:
 def _database(api_url: str | None, rdi_url: str | None) -> Any:
     if not (url := rdi_url or _connection(api_url).rdi_url):
         raise ConfigurationError("the RDI database is not known", "pass --rdi-url, or set RDI_REDIS_URL")
-    database = connect.client(connect.parse_url(url), silence=10)
     # XINFO shows entries, and an external source may write any bytes.
-    database.connection_pool.connection_kwargs["encoding_errors"] = "surrogateescape"
-    return database
+    return connect.client(connect.parse_url(url), silence=10, encoding_errors="surrogateescape")
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from rdi.collector.backpressure import Backpressure
 from rdi.collector.feed import Feed
 from rdi.collector.sink import Sink, SinkSettings
 from rdi.report import Collecting, Report
+from rdi.store.database_link import DatabaseLink
 from rdi.store.lease import Lease, OwnershipLost, OwnerStatus
 from rdi.store.link import Link
 from rdi.store.retry import Retrier
@@ -37,7 +38,7 @@ class Runner:
         sys.setswitchinterval(0.0005)
 
     def _link(self) -> Link:
-        return Link("the RDI database", self._deployment.database)
+        return DatabaseLink(self._deployment.database, self._deployment.keys)
 
     def stop(self) -> None:
         """Nothing has to be finished: the source sends again what the stored position does not cover."""

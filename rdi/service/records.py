@@ -39,6 +39,7 @@ def load(client: Any) -> dict[str, Record]:
 
 def save(client: Any, name: str, record: Record | None) -> None:
     # The first command lets the second through when the database is full, which is when one stops or resets.
-    script = """redis.call('HDEL', KEYS[1], ARGV[1])
+    # It must not empty the hash: in a slot that is moving, a cluster would refuse to make it again.
+    script = """redis.call('HDEL', KEYS[1], ARGV[2] and '' or ARGV[1])
         if ARGV[2] then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) end"""
     client.eval(script, 1, PIPELINES, name, *([msgspec.json.encode(record)] if record else []))

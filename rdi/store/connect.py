@@ -10,6 +10,7 @@ from pydantic import SecretStr
 
 from rdi.errors import ConfigurationError
 from rdi.pipeline.config import RedisConnection
+from rdi.store.client import Client
 
 _URL_OPTIONS = {
     "ssl_ca_certs": "cacert",
@@ -92,23 +93,25 @@ def login(server: RedisConnection) -> dict[str, Any]:
     }
 
 
-class _Connection(redis.Connection):
-    def __init__(self, context: ssl.SSLContext | None, **options: Any) -> None:
-        super().__init__(**options)  # type: ignore[no-untyped-call,unused-ignore]
-        self._context = context
+def _connection_class(context: ssl.SSLContext | None) -> type[redis.Connection]:
+    """A class for each context, as RedisCluster drops the options that it does not know."""
 
-    def _connect(self) -> Any:
-        plain = super()._connect()  # type: ignore[no-untyped-call,unused-ignore]
-        return self._context.wrap_socket(plain, server_hostname=self.host) if self._context else plain
+    class Connection(redis.Connection):
+        def _connect(self) -> Any:
+            plain = super()._connect()  # type: ignore[no-untyped-call,unused-ignore]
+            return context.wrap_socket(plain, server_hostname=self.host) if context else plain
+
+    return Connection
 
 
-def client(server: RedisConnection, silence: float = SILENCE_SECONDS) -> Any:
+def client(server: RedisConnection, silence: float = SILENCE_SECONDS, encoding_errors: str = "strict") -> Any:
     """An ordinary blocking redis-py client that speaks text, for all but the data path."""
-    pool = redis.ConnectionPool(
-        connection_class=_Connection,
-        context=tls_context(server),
-        decode_responses=True,
-        socket_timeout=silence,
-        **login(server),
-    )
-    return redis.Redis.from_pool(pool)
+    options = login(server) | {
+        "connection_class": _connection_class(tls_context(server)),
+        "decode_responses": True,
+        "encoding_errors": encoding_errors,
+        "socket_timeout": silence,
+    }
+    made: Any = Client.from_pool(redis.ConnectionPool(**options))
+    made.options = options
+    return made

@@ -111,8 +111,11 @@ class Lease:
 
     async def release(self) -> None:
         # If this fails the lease lapses by itself.
-        with anyio.move_on_after(2, shield=True), contextlib.suppress(Outage):
-            await give_up(self._link, self._keys, self._token)
+        with anyio.move_on_after(2, shield=True):
+            for _ in range(2):  # the first may only find out that the keys are on another node now
+                with contextlib.suppress(Outage):
+                    await give_up(self._link, self._keys, self._token)
+                    break
 
     async def _run(self, script: scripts.Script, *more: int) -> Any:
         async def attempt() -> Any:

@@ -76,10 +76,14 @@ class Link:
 
     async def _exchange(self, payload: bytes, expected: int, silence: float) -> list[Any]:
         if self._replies is None:
-            await self._connection.disconnect(nowait=True)
-            await self._connection.connect()  # type: ignore[no-untyped-call,unused-ignore]
-            self._replies = Replies(self._connection.transport())
+            await self._connect()
+        assert self._replies
         return await self._replies.to(payload, expected, silence)
+
+    async def _connect(self) -> None:
+        await self._connection.disconnect(nowait=True)
+        await self._connection.connect()  # type: ignore[no-untyped-call,unused-ignore]
+        self._replies = Replies(self._connection.transport())
 
     async def send(self, *commands: bytes, blocks_for: float = 0) -> list[Any]:
         """For commands of our own, whose every failure is an outage."""
@@ -95,11 +99,14 @@ class Link:
     async def scan(self, pattern: str, redis_type: str) -> AsyncIterator[list[bytes]]:
         cursor = b""
         while cursor != b"0":
-            cursor, keys = await self.call(
-                "SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000, "TYPE", redis_type
+            cursor, keys = await self._scan_page(
+                pack_command(("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000, "TYPE", redis_type))
             )
             if keys:
                 yield keys
+
+    async def _scan_page(self, command: bytes) -> Any:
+        return (await self.send(command))[0]
 
     def outage(self, error: object) -> Outage:
         """Also reconnects: after a failover the host's name leads to another server."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from rdi.pipeline.config import RedisConnection
 from rdi.pipeline.model import Pipeline
+from rdi.store.database_link import DatabaseLink
 from rdi.store.default_keys import DefaultKeys
 from rdi.store.keys import Keys
 from rdi.store.lease import Lease, Ownership, OwnerStatus
@@ -43,7 +44,7 @@ class Stages:
         return Stages(self.deployment, self.retry)
 
     def database_link(self) -> Link:
-        self._links.append(Link("the RDI database", self.deployment.database))
+        self._links.append(DatabaseLink(self.deployment.database, self.deployment.keys))
         return self._links[-1]
 
     def _target_link(self, name: str) -> Link:

@@ -61,6 +61,20 @@ class SlotMap:
         self.nodes = list(dict.fromkeys(primaries + replicas))
 
 
+def is_cluster(hello: object) -> bool:
+    """From the reply to HELLO, which needs no rights."""
+    return isinstance(hello, list) and ("cluster" in hello or b"cluster" in hello)
+
+
+def absent_key(tag: str) -> str:
+    """Never written. A node answers for it only if it has the tag's slot, and is not giving the slot away."""
+    return f"openrdi:{{{tag}}}:absent"
+
+
+def slot_in_motion(slot: int) -> str:
+    return f"slot {slot} is moving to another node (if that never ends, run `redis-cli --cluster fix`)"
+
+
 def slot_of(key: str | bytes) -> int:
     return int(key_slot(key.encode() if isinstance(key, str) else key))
 
