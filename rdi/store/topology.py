@@ -1,15 +1,13 @@
 """A Redis Cluster's layout: which slot a key is in, which node has the slot, and what redirects say."""
 
 import re
-from binascii import crc_hqx
-from functools import cache
-from itertools import count
 from typing import Any, NamedTuple
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
-from redis.crc import key_slot
 
 from rdi.pipeline.config import RedisConnection
+from rdi.transform.companions import slot_of as slot_of
+from rdi.transform.companions import tag_of as tag_of
 
 _REDIRECT = re.compile(r"(MOVED|ASK) (\d+) (.*):(\d+)")
 
@@ -73,22 +71,3 @@ def absent_key(tag: str) -> str:
 
 def slot_in_motion(slot: int) -> str:
     return f"slot {slot} is moving to another node (if that never ends, run `redis-cli --cluster fix`)"
-
-
-def slot_of(key: str | bytes) -> int:
-    return int(key_slot(key.encode() if isinstance(key, str) else key))
-
-
-def tag_of(slot: int) -> str:
-    """A key that starts its braces with this hash tag is in the slot. Stored names depend on it."""
-    return _tags()[slot]
-
-
-@cache
-def _tags() -> dict[int, str]:
-    tags: dict[int, str] = {}
-    numbers = count()
-    while len(tags) < SLOTS:
-        tag = str(next(numbers))
-        tags.setdefault(crc_hqx(tag.encode(), 0) % SLOTS, tag)
-    return tags
