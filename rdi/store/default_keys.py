@@ -13,8 +13,10 @@ from rdi.store.link import Link
 from rdi.store.retry import Retrier
 from rdi.store.target import Target, look_up
 from rdi.transform.batch import KeyShape, Sweep
+from rdi.transform.companions import CHILDREN, companion_pattern, served_by
 from rdi.transform.lookup import Command
-from rdi.transform.scripts import UNNEST
+from rdi.transform.nesting import with_children
+from rdi.transform.scripts import SET_ASIDE, UNNEST
 
 
 class DefaultKeys:
@@ -38,6 +40,8 @@ class DefaultKeys:
 
     async def sweep(self, target: Target, sweep: Sweep) -> str | None:
         """Gives the reason if keys were left."""
+        if sweep.path:
+            return await self._retry(target.link, partial(_unnest_all, target, sweep, sweep.path))
         stored = await self._retry(
             self._link, partial(self._link.call, "HVALS", self._ownership.keys.key_shapes)
         )
@@ -46,20 +50,17 @@ class DefaultKeys:
 
     async def _sweep(self, target: Target, sweep: Sweep, shapes: list[KeyShape]) -> str | None:
         own = [shape for shape in shapes if shape.owner == sweep.owner]
-        if not own and not sweep.path and any(shape.table == sweep.table for shape in shapes):
+        if not own and any(shape.table == sweep.table for shape in shapes):
             return (
                 f"TRUNCATE was not applied: the keys {sweep.table}:* are those of another table of that name"
             )
         is_default = re.compile(b"|".join(map(_pattern, own)), re.DOTALL).fullmatch
-        prefix = f"{sweep.table}:{sweep.parent_key}:" if sweep.path else f"{sweep.table}:"
+        prefix = f"{sweep.table}:"
         doubtful = 0
         async for keys in target.link.scan(glob_escape(prefix) + "*", sweep.redis_type):
-            if sweep.path:
-                await target.write([[UNNEST.call((key,), sweep.path)] for key in keys])
-                continue
             doomed = list(filter(is_default, keys)) if own else await self._self_evident(target, sweep, keys)
             doubtful += 0 if own else len(keys) - len(doomed)
-            await target.write([[pack_command(("UNLINK", key))] for key in doomed])
+            await target.write([_removal(key, sweep) for key in doomed])
         if doubtful:
             return f"TRUNCATE left {doubtful} keys {prefix}*: no earlier event tells whose they are"
         return None
@@ -79,6 +80,24 @@ class DefaultKeys:
             for (key, (_, _, value)), answer in zip(parts.items(), answers, strict=True)
             if answer in (value, b'"' + value + b'"')
         ]
+
+
+def _removal(key: bytes, sweep: Sweep) -> list[bytes]:
+    unlink = pack_command(("UNLINK", key))
+    return [SET_ASIDE.call(with_children(key), sweep.children), unlink] if sweep.children else [unlink]
+
+
+async def _unnest_all(target: Target, sweep: Sweep, path: str) -> str | None:
+    prefix = f"{sweep.table}:{sweep.parent_key}:"
+    parents = glob_escape(prefix) + "*"
+    # On Flink the parents' table is written meanwhile, and may bring children back from their companion.
+    for pattern in (parents, companion_pattern(CHILDREN, parents), parents):
+        async for names in target.link.scan(pattern, sweep.redis_type):
+            keys = names if pattern == parents else map(served_by, names)
+            await target.write(
+                [[UNNEST.call(with_children(key), path)] for key in keys if key.startswith(prefix.encode())]
+            )
+    return None
 
 
 def _pattern(shape: KeyShape) -> bytes:

@@ -57,6 +57,7 @@ class Sweep(Struct, tag=True):
     redis_type: str
     parent_key: str | None = None
     path: str | None = None
+    children: bytes | None = None  # a parent's rule for lua/set_aside.lua
 
 
 class Prepared(Struct):

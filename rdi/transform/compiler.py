@@ -19,6 +19,7 @@ from rdi.transform.documents.plan import DocumentPlan, looks_up
 from rdi.transform.documents.sharing import is_shared
 from rdi.transform.expressions import Path
 from rdi.transform.lookup import Ask, Lookup
+from rdi.transform.nesting import ChildOutput, ParentOutput
 from rdi.transform.output import Output
 from rdi.transform.places import Places
 from rdi.transform.plan import Plan
@@ -45,16 +46,23 @@ class Compiler:
         job = self._pipeline.job_for(names, table.db, table.schema, table.name)
         full_rows = job is not None and job.source.row_format == "full"
         steps = self._blocks[id(job)] if job else []
-        outputs = []
+        outputs: list[Output] = []
         for index, spec in enumerate(job.output if job else [jobs.Write()]):
             nests = [] if spec.nest else list(self._nests_in(table, spec))
             claim = None
             if of_documents:
                 shared = is_shared(self._pipeline, job, spec, table.name, nests)
                 claim = Claim(footprint(steps, spec, full_rows), shared)
-            data_type = self._data_type(spec, [nest.segments for nest in nests], claim)
+            children = [nest.segments for nest in nests]
+            data_type = self._data_type(spec, children, claim)
             places = Places(spec, table.name, full_rows)
-            outputs.append(Output(f"output[{index}] redis.write", spec, data_type, places, str(table)))
+            parts = f"output[{index}] redis.write", spec, data_type, places, str(table)
+            if spec.nest:
+                outputs.append(ChildOutput(*parts))
+            elif children and isinstance(data_type, data_types.JsonMerge | data_types.JsonReplace):
+                outputs.append(ParentOutput(*parts, children=children))
+            else:
+                outputs.append(Output(*parts))
         return job.label if job else "", full_rows, steps, outputs
 
     def _data_type(self, spec: jobs.Write, children: list[Path], claim: Claim | None) -> DataType:

@@ -173,9 +173,6 @@ class JsonChild(JsonMerge):
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
         return self._merge_at(key, (*self._path, member), without_gaps(row) if record.has_gaps else row)
 
-    def delete(self, key: str, member: str) -> bytes:
-        return scripts.UNNEST.call((key,), self.json_path, to_json(member))
-
 
 def column_text(row: Row, column: str, role: str) -> str:
     value = row.get(column)

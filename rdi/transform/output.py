@@ -17,6 +17,8 @@ _MAX_SECONDS = 10**15  # Redis refuses an expiry whose milliseconds overflow
 
 
 class Output:
+    is_plain = True  # a row's write needs nothing but its data type's commands
+
     def __init__(self, step: str, spec: jobs.Write, data_type: DataType, places: Places, owner: str) -> None:
         self.step = step
         self.spec = spec
@@ -31,7 +33,7 @@ class Output:
         places = self.places(records)
         lives = self._expire(records) if self._expire else [self.spec.expire or UNAVAILABLE] * len(records)
         old_places = dict(zip([old.entry for old in old_rows], self.places(old_rows), strict=True))
-        simple = not old_places and self.spec.expire is None and self.spec.mapping is None
+        simple = self.is_plain and not old_places and self.spec.expire is None and self.spec.mapping is None
         write = self.data_type.write
         result = []
         for record, place, life in zip(records, places, lives, strict=True):
@@ -57,11 +59,11 @@ class Output:
     ) -> list[bytes]:
         if isinstance(place, Failure):
             raise RecordError(place.reason)
-        key, member = place
         # An old row that has no place was never written.
         left = old if isinstance(old, tuple) and old != place and not self.appends else None
         if record.op == "d" and not self.appends:
-            return [self._remove(gone, record.move_id) for gone in (left, place) if gone]
+            places = (left, place) if left else (place,)
+            return [command for gone in places for command in self._remove(gone, record, record.move_id)]
         row = record.row
         if record.removed and self.data_type.keeps_unnamed_fields:
             row = dict.fromkeys(record.removed) | row
@@ -70,38 +72,40 @@ class Output:
         if record.move_id and (left or record.op == "c") and not self.appends and has_gap(row):
             if self._expire and life is UNAVAILABLE:
                 raise RecordError(f"expire: the new key's TTL {UNAVAILABLE_REASON}")
-            commands = self._carry_over(record.move_id, left, key)
+            commands = self._carry_over(record.move_id, left, place[0], record)
         elif left:
-            commands = [self.data_type.delete(*left)]
-        commands += self.data_type.write(key, member, row, record)
-        return commands + self._expiry(key, life, record)
+            commands = self._remove(left, record, None)
+        return commands + self._store(place, row, record, life)
+
+    def _store(self, place: Place, row: Row, record: Record, life: Any) -> list[bytes]:
+        return self.data_type.write(*place, row, record) + self._expiry((place[0],), life, record)
 
     def _mapped(self, row: Row) -> Row:
         if self.spec.mapping is None:
             return row
         return {alias: row[column] for column, alias in self.spec.mapping if column in row}
 
-    def _remove(self, place: Place, move_id: str | None) -> bytes:
+    def _remove(self, place: Place, record: Record, move_id: str | None) -> list[bytes]:
         if move_id and self.data_type.fills_key:
-            return scripts.HOLD.call((place[0], self._held_prefix + move_id), HOLD_SECONDS)
-        return self.data_type.delete(*place)
+            return [scripts.HOLD.call((place[0], self._held_prefix + move_id), HOLD_SECONDS)]
+        return [self.data_type.delete(*place)]
 
-    def _carry_over(self, move_id: str, left: Place | None, key: str) -> list[bytes]:
+    def _carry_over(self, move_id: str, left: Place | None, key: str, record: Record) -> list[bytes]:
         """Brings the values that the event lacks from the row's old key."""
         if isinstance(self.data_type, JsonChild):
             raise RecordError(f"moving the nested row {UNAVAILABLE_REASON}")
-        commands = [self._remove(left, move_id)] if left else []
+        commands = self._remove(left, record, move_id) if left else []
         if self.data_type.fills_key:
             commands.append(scripts.RESTORE.call((key, self._held_prefix + move_id)))
         return commands
 
-    def _expiry(self, key: str, life: Any, record: Record) -> list[bytes]:
+    def _expiry(self, keys: tuple[str | bytes, ...], life: Any, record: Record) -> list[bytes]:
         if life is UNAVAILABLE or (life is None and record.after is None):
             return []
         if isinstance(life, Failure):
             raise RecordError(f"expire: {life.reason}")
         seconds = () if life is None else (_seconds(life),)
-        return [scripts.EXPIRE.call((key,), self.data_type.redis_type, *seconds)]
+        return [scripts.EXPIRE.call(keys, self.data_type.redis_type, *seconds)]
 
 
 def _seconds(life: Any) -> int:

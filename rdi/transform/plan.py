@@ -2,9 +2,9 @@
 
 from rdi.transform.batch import FILTERED, Fault, KeyShape, Prepared, Sweep, Writes
 from rdi.transform.blocks import Block, Filter
-from rdi.transform.data_types import JsonChild
 from rdi.transform.events import Record
 from rdi.transform.expressions import Path
+from rdi.transform.nesting import ChildOutput, ParentOutput
 from rdi.transform.output import Output
 from rdi.transform.tables import Table
 from rdi.transform.values import Row
@@ -138,19 +138,23 @@ class Plan:
                 output.spec.connection, self.job, record.entry, str(self.table), self.table.name,
                 output.data_type.redis_type,
             )  # fmt: skip
-            if self._rewrites_opcode or output.spec.key:
-                cause = (
-                    "the job rewrites deletes"
-                    if self._rewrites_opcode
-                    else "a custom key hides the table's keys"
-                )
+            if cause := self._bar_to_truncate(output):
                 reason = f"TRUNCATE was not applied: {cause}; remove them by hand"
                 into.faults[record.entry] = Fault(self.job, output.step, reason)
                 continue
-            if output.spec.nest and isinstance(output.data_type, JsonChild):
+            if output.spec.nest and isinstance(output, ChildOutput):
                 sweep.table, sweep.parent_key = output.spec.nest.parent.table, output.spec.nest.parent_key
                 sweep.path = output.data_type.json_path
+            elif isinstance(output, ParentOutput):
+                sweep.children = output.rule()
             into.actions.append(sweep)
+
+    def _bar_to_truncate(self, output: Output) -> str | None:
+        if self._rewrites_opcode:
+            return "the job rewrites deletes"
+        if output.spec.nest and not output.spec.nest.segments:
+            return "rows that nest at $ cannot be told from their parent's fields"
+        return "a custom key hides the table's keys" if output.spec.key else None
 
     async def _wants_truncate(self, record: Record) -> bool:
         """A job that filters out deletes is an archive, which a truncate must not empty either."""

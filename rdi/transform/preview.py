@@ -18,6 +18,7 @@ from rdi.transform.plan import Plan
 from rdi.transform.values import RecordError, Row, to_json, without_gaps
 
 _STREAM = "preview"
+_BOOKKEEPING = {scripts.SET_ASIDE.sha, scripts.TAKE_BACK.sha, scripts.HIDE_AGAIN.sha}
 
 
 class Write(msgspec.Struct):
@@ -95,6 +96,10 @@ def _writes(action: Writes) -> Iterator[Write]:
     reader = hiredis.Reader(encoding="utf-8", errors="replace")
     reader.feed(b"".join(command for commands in action.commands for command in commands))
     for words in iter(reader.gets, False):
+        if words[0] == "EVALSHA":
+            if words[1] in _BOOKKEEPING:
+                continue
+            del words[4 : 3 + int(words[2])]  # the keys after the first are ours
         yield Write(action.connection, *_read(words))
 
 

@@ -51,7 +51,7 @@ class DocumentHash(Hash):
         self.claim = claim
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        if _tells_a_part(record):
+        if tells_a_part(record):
             return _edit(scripts.EDIT_HASH, key, row, record, _hash_text)
         paths = self.claim.paths(row, record)
         commands = super().write(key, member, row, record)
@@ -64,7 +64,7 @@ class DocumentHash(Hash):
 
 class DocumentReplace(JsonReplace):
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        if _tells_a_part(record):
+        if tells_a_part(record):
             return _edit(scripts.EDIT_JSON, key, row, record, _json_text)
         return super().write(key, member, row, record)
 
@@ -76,7 +76,7 @@ class DocumentMerge(JsonMerge):
         self._children = children
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        if _tells_a_part(record):
+        if tells_a_part(record):
             return _edit(scripts.EDIT_JSON, key, row, record, _json_text, self._merge is native_merge)
         rule = _rule(row, self.claim.paths(row, record), self._children)
         return _prune(key, (), rule) + super().write(key, member, row, record)
@@ -118,7 +118,7 @@ def _prune(key: str, path: Path, rule: Row) -> list[bytes]:
     return [scripts.PRUNE.call((key,), to_json(wrap(path, rule)))] if rule else []
 
 
-def _tells_a_part(record: Record) -> bool:
+def tells_a_part(record: Record) -> bool:
     """So does a delete without a pre-image, which a job may turn into an update."""
     return record.key_only or change_of(record).is_partial
 

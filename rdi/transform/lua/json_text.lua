@@ -49,7 +49,7 @@ local function object(names, values)
   return '{' .. table.concat(parts, ',') .. '}'
 end
 
-local function stored_at(path)
-  local matches = redis.call('JSON.GET', KEYS[1], path)
+local function stored_at(path, key)
+  local matches = redis.call('JSON.GET', key or KEYS[1], path)
   if matches and matches ~= '[]' then return sub(matches, 2, -2) end
 end
