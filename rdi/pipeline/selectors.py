@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
+from rdi.errors import ConfigurationError
 from rdi.pipeline.base import Model, Name, mistake
+from rdi.pipeline.patterns import Pattern, TooSlow
 
 REGEX = "regex:"
 
@@ -85,7 +87,12 @@ class JobSource(Model):
         if selector is None:
             return True
         patterns = (_pattern(entry, self.case_insensitive) for entry in selector)
-        return name is not None and any(pattern.fullmatch(name) for pattern in patterns)
+        try:
+            return name is not None and any(pattern.fullmatch(name) for pattern in patterns)
+        except TooSlow as error:
+            raise ConfigurationError(
+                f"a job's `regex:` selector cannot be tried on {name}: {error}"
+            ) from None
 
     def overlaps(self, other: "JobSource") -> bool:
         """Whether one table would match both. Two different patterns are taken not to overlap."""
@@ -132,6 +139,6 @@ def literals(selector: list[str]) -> list[str]:
 
 
 @lru_cache(maxsize=2**14)  # re keeps only 512, and past that would compile anew for each match
-def _pattern(entry: str, ignores_case: bool) -> re.Pattern[str]:
+def _pattern(entry: str, ignores_case: bool) -> Pattern:
     text = entry.removeprefix(REGEX) if entry.startswith(REGEX) else re.escape(entry)
-    return re.compile(text, re.IGNORECASE if ignores_case else re.NOFLAG)
+    return Pattern(text, re.IGNORECASE if ignores_case else re.NOFLAG)

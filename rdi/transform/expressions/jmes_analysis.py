@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 
 from rdi.transform.expressions.base import ExpressionError, Path
-from rdi.transform.expressions.jmes_functions import FUNCTIONS, hash_algorithm
+from rdi.transform.expressions.jmes_functions import FUNCTIONS, compile_pattern, hash_algorithm
 from rdi.transform.expressions.jmes_syntax import Node, children, parse, walk
 
 CHAINS = ("subexpression", "index_expression", "pipe")
@@ -96,7 +96,7 @@ def _check_constants(call: Node) -> None:
     if call["value"] == "hash":
         hash_algorithm(text)
     elif call["value"] == "regex_replace":
-        re.sub(text, _constant_text(call, 2) or "", "")
+        compile_pattern(text).sub(_constant_text(call, 2) or "", "")
     elif call["value"] == "filter_entries":
         check_calls(parse(text))
 

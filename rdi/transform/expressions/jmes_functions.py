@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import math
-import re
 import string
 import uuid
 from collections.abc import Callable
@@ -18,6 +17,7 @@ import msgspec
 from jmespath.functions import TYPES_MAP, Functions
 from jmespath.visitor import TreeInterpreter
 
+from rdi.pipeline.patterns import Pattern
 from rdi.transform.expressions.base import ExpressionError, json_type
 from rdi.transform.expressions.jmes_syntax import parse
 
@@ -148,6 +148,7 @@ def _from_entries(entries: list[Any]) -> dict[str, Any]:
     }
 
 
+compile_pattern = lru_cache(maxsize=512)(Pattern)
 _parse_predicate = lru_cache(maxsize=256)(parse)
 
 
@@ -193,7 +194,9 @@ _CUSTOM = (
     _define("hash", _hash, _ANY, "string", optional=1),
     _define("in", lambda item, items: item in items, _ANY, "array"),
     _define("json_parse", lambda text: msgspec.json.decode(str(text)), "string"),
-    _define("regex_replace", lambda text, old, new: re.sub(old, new, str(text)), *["string"] * 3),
+    _define(
+        "regex_replace", lambda text, old, new: compile_pattern(old).sub(new, str(text)), *["string"] * 3
+    ),
     _define("time_delta_days", lambda moment: _since(moment).days, "string number"),
     _define("time_delta_seconds", lambda moment: _since(moment) // timedelta(seconds=1), "string number"),
     _define("to_number", _to_number, _ANY),

@@ -2,6 +2,7 @@
 
 import math
 import sqlite3
+from functools import cached_property
 from typing import Any
 
 from rdi.transform.expressions.base import (
@@ -12,7 +13,7 @@ from rdi.transform.expressions.base import (
     check_text,
     json_type,
 )
-from rdi.transform.expressions.sql_sandbox import BASE_VALUE_BYTES, MAX_STEPS, Sandbox
+from rdi.transform.expressions.sql_sandbox import BASE_VALUE_BYTES, Sandbox
 from rdi.transform.expressions.sql_syntax import SqlText
 
 _MAX_ROWS_PER_STATEMENT = 128
@@ -20,7 +21,6 @@ _MAX_STATEMENT_CHARACTERS = 2**16
 _ROW_STEP = 8
 # A value may grow to this many bytes for each character that the record gives the expression.
 _MAX_GROWTH = 16
-_SHORT_TEXT = 256
 _RECORD_FAULTS = (sqlite3.Error, OverflowError, UnicodeError, MemoryError)
 _ALWAYS_JSON = frozenset({str, int, type(None)})
 
@@ -55,7 +55,6 @@ class SqlExpression(Expression):
         self._sandbox = sandbox
         self._source = source
         self._statements: dict[int, str] = {}
-        self._has_printf = bool(source.calls("printf", "format"))
         # SQLite may run a subquery once for all rows, and only a subquery can loop: such records go alone.
         fitting = min(
             sandbox.max_variables // max(1, len(self._paths)), _MAX_STATEMENT_CHARACTERS // len(text)
@@ -80,10 +79,7 @@ class SqlExpression(Expression):
 
     def _run_together(self, count: int, values: list[Any]) -> list[Any] | None:
         """None if the records have to run one by one, each under its own size limit."""
-        # Past the size limit printf gives null, not an error, which would hide the need for a higher one.
-        if count == 1 or (
-            self._has_printf and any(type(v) is not int and _size(v) > _SHORT_TEXT for v in values)
-        ):
+        if count == 1:
             return None
         try:
             # The last record fills the statement up, so that a few prepared ones serve every batch size.
@@ -95,10 +91,15 @@ class SqlExpression(Expression):
 
     def _run_alone(self, values: list[Any]) -> Any:
         limit = BASE_VALUE_BYTES + _MAX_GROWTH * sum(map(_size, values))
+        sandbox = self._sandbox if limit < 2 * BASE_VALUE_BYTES else self._sandbox_for_large_values
         try:
-            return self._sandbox.run(self._statement(1), values, limit)[0][0]
+            return sandbox.run(self._statement(1), values, limit)[0][0]
         except _RECORD_FAULTS as error:
-            return Failure(self._explain(error, values))
+            return Failure(self._unusable(values) or f"SQL: {sandbox.reason(error)}")
+
+    @cached_property
+    def _sandbox_for_large_values(self) -> Sandbox:
+        return Sandbox(for_large_values=True)
 
     def _statement(self, count: int) -> str:
         """One row with a column a record, which costs less than a row a record and has a certain order."""
@@ -111,15 +112,13 @@ class SqlExpression(Expression):
         places = {field: f"?{first + self._paths.index(field.path)}" for field in self._source.fields}
         return f'({self._source.replacing(places)}) AS ""'
 
-    def _explain(self, error: Exception, values: list[Any]) -> str:
+    def _unusable(self, values: list[Any]) -> str | None:
         for path, value in zip(self._paths, values, strict=True):
             if isinstance(value, list | dict):
                 return f"field {'.'.join(path)} is an {json_type(value)}, which SQL cannot use"
             if isinstance(value, int) and not -(2**63) <= value < 2**63:
                 return f"field {'.'.join(path)} is an integer past 64 bits, which SQL cannot use"
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
-            return f"SQL: stopped after {MAX_STEPS:,} steps"
-        return f"SQL: {str(error) or type(error).__name__}"
+        return None
 
 
 def _column(rows: list[Row], path: Path) -> list[Any]:
