@@ -97,6 +97,8 @@ def _decode(
             record = None if entry in skipped else decode(entry, key, value)
         except RecordError as error:
             prepared.faults[entry] = Fault("", "decode", str(error))
+        except RecursionError:
+            prepared.faults[entry] = Fault("", "decode", events.TOO_DEEP)
         except Exception as error:  # a schema or value of any shape can arrive here
             prepared.faults[entry] = Fault("", "decode", f"malformed event: {error}")
         else:

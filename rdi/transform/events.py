@@ -10,6 +10,9 @@ from rdi.transform.logical_types import RepeatedSchema, converter_for, row_conve
 from rdi.transform.values import UNAVAILABLE, RecordError, Row
 
 MAX_EVENT_BYTES = 64 * 2**20
+# Counting would cost every record. This many always work, and Python gives up at about twice as many or more.
+MAX_EVENT_DEPTH = 400
+TOO_DEEP = f"the event is nested deeper than the limit of {MAX_EVENT_DEPTH} levels"
 _NULLS = (b"default", b"", b"null")  # Debezium Server's Redis sink writes the first
 is_null = _NULLS.__contains__
 _OPCODES = ("r", "c", "u", "d", "t")
@@ -68,12 +71,23 @@ class Envelope(msgspec.Struct, gc=False):
     removed_fields: list[str] | None = None
 
 
+class Outline(msgspec.Struct, gc=False):
+    """An event whose rows are left as text, which no size or nesting makes costly."""
+
+    op: str | None = None
+    before: msgspec.Raw = msgspec.Raw(b"null")
+    after: msgspec.Raw = msgspec.Raw(b"null")
+    source: Origin = Origin()
+    payload: "Outline | None" = None
+
+
 class _WrappedKey(msgspec.Struct):
     schema: msgspec.Raw
     payload: Row | None
 
 
 _decode_envelope = msgspec.json.Decoder(Envelope).decode
+_decode_outline = msgspec.json.Decoder(Outline).decode
 _decode_key = msgspec.json.Decoder(Row).decode
 _decode_wrapped_key = msgspec.json.Decoder(_WrappedKey).decode
 
@@ -149,15 +163,16 @@ def decode(entry: int, raw_key: bytes, raw_value: bytes) -> Record | None:
     return Decoder().decode(entry, raw_key, raw_value)
 
 
-def envelope_of(raw_value: bytes) -> Envelope:
+def envelope_of(raw_value: bytes) -> Outline:
     """As much as can be read of an event that may be malformed."""
     try:
         if changes.CONNECTOR.encode() in raw_value and (document := changes.event_of(raw_value)):
-            return Envelope(document.op, source=_collection(document.source))
-        outer = _decode_envelope(raw_value)
+            return Outline(document.op, source=_collection(document.source))
+        outer = _decode_outline(raw_value)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-        return Envelope()
-    return outer.payload or outer
+        return Outline()
+    event = outer.payload or outer
+    return Outline(event.op, source=event.source) if len(raw_value) > MAX_EVENT_BYTES else event
 
 
 def _document_record(entry: int, raw_key: bytes, event: changes.Event) -> Record:

@@ -8,6 +8,7 @@ from typing import Any
 
 from rdi.collector.envelope import NULL_KEY, Envelope, Fields, now_ms
 from rdi.collector.feed import Event
+from rdi.collector.garbled import GARBLED, unreadable
 from rdi.collector.postgres import copy_text
 from rdi.collector.postgres.catalog import Table
 from rdi.collector.postgres.pgoutput import (
@@ -78,15 +79,21 @@ class Encoder:
     def changes(self, changes: list[Change]) -> Iterator[tuple[str, list[Event]]]:
         """The events of consecutive inserts, updates and deletes, in runs of one opcode."""
         for (tag, first_tuple), run in groupby(changes, lambda change: change[0][0:6:5]):
-            if first_tuple == NEW_TUPLE:
-                yield OPCODES[tag], self._changes_without_old(list(run), tag == _INSERT)
-            else:
-                yield OPCODES[tag], self._changes_with_old(list(run), tag == _DELETE, first_tuple)
+            try:
+                if first_tuple == NEW_TUPLE:
+                    events = self._changes_without_old(list(run), tag == _INSERT)
+                else:
+                    events = self._changes_with_old(list(run), tag == _DELETE, first_tuple)
+            except GARBLED as error:
+                raise unreadable(f"a change of {self._table}", error) from None
+            yield OPCODES[tag], events
 
-    def _columns(self, changes: list[Change]) -> list[Sequence[Any]]:
+    def _columns(self, changes: list[Change], tuples: int) -> list[Sequence[Any]]:
         """The old row's, if it was sent, then the new row's. A column at a time is the cheapest."""
         width, unchanged = len(self._codecs), set[int]()
         columns: list[Any] = list(zip(*[values_of(data, unchanged) for data, _, _ in changes], strict=True))
+        if len(columns) != width * tuples:
+            raise ValueError("the number of values is not that of the columns")
         for first in range(0, len(columns), width or 1):
             for place, convert in self._conversions:
                 texts = columns[first + place]
@@ -105,7 +112,7 @@ class Encoder:
 
     def _changes_without_old(self, changes: list[Change], inserts: bool) -> list[Event]:
         op, whole = b'"c"' if inserts else b'"u"', inserts and self._table.full_identity
-        return self._envelope.of_columns(op, self._columns(changes), whole, _positions(changes))
+        return self._envelope.of_columns(op, self._columns(changes, 1), whole, _positions(changes))
 
     def truncate(self, lsn: int, transaction: Transaction) -> list[Event]:
         return self._envelope.truncate(self._table.full_identity, (b"%d" % lsn).join(_position(transaction)))
@@ -113,7 +120,7 @@ class Encoder:
     def _changes_with_old(self, changes: list[Change], deletes: bool, first_tuple: int) -> list[Event]:
         # The tag tells of a partitioned table's root, but the tuple follows the partition's identity.
         whole = first_tuple == WHOLE_OLD_TUPLE and (self._table.full_identity or not self._table.partitioned)
-        columns, width = self._columns(changes), len(self._codecs)
+        columns, width = self._columns(changes, 1 if deletes else 2), len(self._codecs)
         rows = list(zip(*columns, strict=True)) or [()] * len(changes)
         envelope, events = self._envelope, []
 

@@ -88,14 +88,15 @@ def values_of(change: bytes, unchanged: set[int]) -> list[Any]:
     for piece in pieces:
         end = piece[0] + 1
         values.append(piece[1:end].decode())
-        if len(piece) > end:
+        if len(piece) != end:
             _add_others(piece, end, values, unchanged)
     return values
 
 
 def _add_others(data: bytes, at: int, values: list[Any], unchanged: set[int]) -> None:
     """All that can stand between two short values."""
-    while at < len(data):
+    size = len(data)
+    while at < size:
         kind = data[at]
         at += 1
         if kind == _NULL:
@@ -110,4 +111,6 @@ def _add_others(data: bytes, at: int, values: list[Any], unchanged: set[int]) ->
         elif kind == NEW_TUPLE:
             at += 2  # its number of columns
         else:
-            raise ValueError(f"pgoutput sent a value of unknown kind {chr(kind)!r}")
+            raise ValueError("a value is of an unknown kind")
+    if at > size:
+        raise ValueError("a value is cut short")

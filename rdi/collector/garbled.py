@@ -1,0 +1,17 @@
+"""What a collector does with bytes from its source that it cannot decode: it stops, and skips nothing."""
+
+import struct
+import zlib
+
+from rdi.errors import RdiError
+
+# What slicing, unpacking and converting raise on bytes of another form than they expect.
+GARBLED = (ValueError, LookupError, ArithmeticError, RecursionError, StopIteration, struct.error, zlib.error)
+
+
+def unreadable(what: str, error: Exception) -> RdiError:
+    """The error's own text can quote the row."""
+    return RdiError(
+        f"{what} in the source's log cannot be decoded ({type(error).__name__})",
+        "nothing is skipped; if it stays, reset the pipeline for a new snapshot",
+    )
