@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: install test test-flink test-sources test-strain test-install lint demo bench
+.PHONY: install test test-flink test-sources test-strain test-install lint demo bench soak
 
 install:
 	@scripts/setup install
@@ -42,3 +42,8 @@ demo:
 bench:
 	@scripts/setup bench
 	@$(BIN)/python -m scripts.bench $(ARGS)
+
+# make soak ARGS=--help lists the options
+soak:
+	@scripts/setup test-flink
+	@$(BIN)/python -m scripts.soak $(ARGS)

@@ -1,0 +1,142 @@
+"""Runs the rounds: writes, faults that may overlap, perhaps a migration, then a checkpoint."""
+
+import contextlib
+import json
+import threading
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import Future
+
+from scripts.soak import checkpoint
+from scripts.soak.faults import KINDS
+from scripts.soak.memory import Memory
+from scripts.soak.site import PATIENCE_SECONDS
+
+_SHORTEST_GAP_SECONDS = 2
+_TASK_SECONDS = 3 * PATIENCE_SECONDS
+_CALM_ATTEMPTS = 3
+
+
+def _in_background(work, *arguments):
+    """Unlike an executor's, these threads cannot keep a failed run from ending."""
+    outcome = Future()
+
+    def run():
+        try:
+            outcome.set_result(work(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
+
+
+@contextlib.contextmanager
+def _meanwhile(*loops):
+    stop = threading.Event()
+    tasks = [_in_background(loop, stop) for loop in loops]
+    try:
+        yield
+    finally:
+        stop.set()
+    for task in tasks:
+        task.result(PATIENCE_SECONDS)
+
+
+class Driver:
+    def __init__(self, site):
+        self.log = []
+        self._site = site
+        self._memory = Memory(site)
+        self._counts = Counter()
+        self._claims = defaultdict(threading.Lock)
+        self._began = time.monotonic()
+
+    def run(self, rounds, minutes):
+        with self._writing():
+            for deploy in [_in_background(each.deploy) for each in self._site.pipelines.values()]:
+                deploy.result(_TASK_SECONDS)
+        checkpoint.wait_for_snapshots(self._site)
+        self._began = time.monotonic()
+        self._check(0)
+        with _meanwhile(self._memory.watch_until):
+            for number, each in enumerate(rounds, 1):
+                with self._writing():
+                    self._play(each, self._began + 60 * minutes * number / len(rounds))
+                self._check(number)
+        if growing := self._memory.growing():
+            raise checkpoint.WrongResult("kinds of memory are not flat", growing)
+
+    def report(self):
+        commits = sum(each.workload.commits for each in self._site.pipelines.values())
+        minutes = (time.monotonic() - self._began) / 60
+        return [
+            f"{self._counts.total()} faults and {commits:,} transactions in {minutes:.1f} minutes:",
+            *(f"  {kind:<24}{count:4}" for kind, count in sorted(self._counts.items())),
+            *self._memory.report(),
+        ]
+
+    def _writing(self):
+        return _meanwhile(*(each.workload.write_until for each in self._site.pipelines.values()))
+
+    def _play(self, this_round, end):
+        calm = threading.Event()
+        migration = this_round.migration and _in_background(self._migrate, calm, *this_round.migration)
+        gap = max(_SHORTEST_GAP_SECONDS, (end - time.monotonic()) / (len(this_round.faults) + 1))
+        tasks = []
+        for fault in this_round.faults:
+            time.sleep(gap)
+            tasks.append(_in_background(self._inflict, fault))
+        time.sleep(gap)
+        try:
+            for task in tasks:
+                task.result(_TASK_SECONDS)
+        finally:
+            calm.set()
+        if migration:
+            migration.result(_TASK_SECONDS)
+
+    def _inflict(self, fault):
+        kind = KINDS[fault.kind]
+        claims = sorted(claim.format(fault.pipeline) for claim in kind.claims)
+        with contextlib.ExitStack() as held:
+            for claim in claims:
+                held.enter_context(self._claims[claim])
+            self._tell(f"{fault.kind} ({', '.join(claims)}; {fault.seconds} s)")
+            kind.inflict(self._site, self._site.pipelines[fault.pipeline], fault.seconds)
+        self._counts[fault.kind] += 1
+
+    def _migrate(self, calm, name, action, *flags):
+        """Amid faults rdi-migrate may refuse or turn back. Once they are over it has to succeed."""
+        calm_failures = 0
+        while True:
+            was_calm = calm.is_set()
+            if not (error := self._run_migrate(name, action, *flags)):
+                self._counts[action] += 1
+                return
+            calm_failures += was_calm
+            if calm_failures == _CALM_ATTEMPTS:
+                raise RuntimeError(f"rdi-migrate {action} fails with no fault in force: {error}")
+            if action != "rollback" and "rollback" in error:  # as its message asks
+                self._run_migrate(name, "rollback")
+            time.sleep(5 * (1 + calm_failures))
+
+    def _run_migrate(self, name, action, *flags):
+        """Gives its error, if any."""
+        self._tell(" ".join(["rdi-migrate", action, name, *flags]))
+        arguments = (action, "--yes", "--json", "--timeout", "3m", *flags)
+        with self._site.pipelines[name].command("rdi-migrate", *arguments) as run:
+            run.wait(_TASK_SECONDS)
+        result, _ = json.JSONDecoder().raw_decode(run.log, run.log.rindex("{", 0, run.log.index('"outcome"')))
+        error = result.get("error", "")
+        self._tell(" ".join([f"rdi-migrate {action} {name}: {result['outcome']}", *error.split()]))
+        return error
+
+    def _check(self, number):
+        keys = checkpoint.check(self._site, number)
+        self._memory.note_drained_database()
+        self._tell(f"checkpoint {number}: all {keys:,} keys are right, with no other and none rejected")
+
+    def _tell(self, event):
+        self.log.append(line := f"{time.monotonic() - self._began:7.1f} s  {event}")
+        print(line, flush=True)
