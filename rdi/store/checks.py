@@ -11,17 +11,22 @@ from rdi.pipeline import jobs
 from rdi.pipeline.model import Pipeline
 from rdi.resp import pack_command
 from rdi.store.default_keys import collision
-from rdi.store.link import Link, is_server_trouble
+from rdi.store.link import Link, Outage, is_server_trouble
+from rdi.store.nodes import Nodes
 from rdi.store.stages import Stages
 from rdi.transform import events
 from rdi.transform.batch import KeyShape
 from rdi.transform.engine import Engine
 
+_OF_ONE_NODE = ("KEYS", "SCAN", "DBSIZE", "RANDOMKEY")
+
 
 async def check_targets(stages: Stages) -> set[str]:
     """Gives the names of the JSON targets that have no JSON.MERGE."""
     pipeline = stages.deployment.pipeline
-    for link in stages.lookup_links.values():
+    for nodes in stages.lookup_nodes.values():
+        link = nodes.link
+        await stages.retry(link, partial(_discover, nodes))
         # An idle processor would otherwise look healthy with a wrong password.
         await stages.retry(link, partial(_knows, link, "SET"))
     without_merge = set()
@@ -44,7 +49,25 @@ async def check_targets(stages: Stages) -> set[str]:
             if isinstance(block, jobs.Lookup):
                 link = stages.lookup_links[block.connection]
                 await stages.retry(link, partial(_check_lookup, link, job.label, block.cmd))
+                if stages.lookup_nodes[block.connection].is_cluster and block.cmd.upper() in _OF_ONE_NODE:
+                    raise ConfigurationError(
+                        f"job {job.label} looks up with {block.cmd}, but {link.name} is a Redis Cluster, "
+                        "where it tells of one node only",
+                        "look up by a key",
+                    )
     return without_merge
+
+
+async def _discover(nodes: Nodes) -> None:
+    try:
+        await nodes.discover(must_know=False)  # the user of a target that is only read may not be told
+    except Outage as outage:
+        if "SELECT is not allowed in cluster mode" in str(outage):
+            raise ConfigurationError(
+                f"{nodes.link.name} is a Redis Cluster, which has only database 0",
+                "remove `db` from its connection",
+            ) from None
+        raise
 
 
 def _json_outputs(pipeline: Pipeline) -> list[jobs.Write]:
@@ -104,7 +127,11 @@ async def _first_entries(link: Link, pattern: str) -> list[tuple[str, list[bytes
     found: list[tuple[str, Any]] = []
     async for streams in link.scan(pattern, "stream"):
         replies = await link.send(*(pack_command(("XRANGE", each, "-", "+", "COUNT", 1)) for each in streams))
-        found += [(each.decode(), reply[0][1]) for each, reply in zip(streams, replies, strict=True) if reply]
+        found += [
+            (each.decode(errors="replace"), reply[0][1])
+            for each, reply in zip(streams, replies, strict=True)
+            if reply
+        ]
     return found
 
 

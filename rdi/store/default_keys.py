@@ -11,7 +11,7 @@ from rdi.store.keys import glob_escape
 from rdi.store.lease import Ownership, owned
 from rdi.store.link import Link
 from rdi.store.retry import Retrier
-from rdi.store.target import Target, look_up
+from rdi.store.target import Target
 from rdi.transform.batch import KeyShape, Sweep
 from rdi.transform.companions import CHILDREN, companion_pattern, served_by
 from rdi.transform.lookup import Command
@@ -57,7 +57,7 @@ class DefaultKeys:
         is_default = re.compile(b"|".join(map(_pattern, own)), re.DOTALL).fullmatch
         prefix = f"{sweep.table}:"
         doubtful = 0
-        async for keys in target.link.scan(glob_escape(prefix) + "*", sweep.redis_type):
+        async for keys in target.scan(glob_escape(prefix) + "*", sweep.redis_type):
             doomed = list(filter(is_default, keys)) if own else await self._self_evident(target, sweep, keys)
             doubtful += 0 if own else len(keys) - len(doomed)
             await target.write([_removal(key, sweep) for key in doomed])
@@ -74,7 +74,7 @@ class DefaultKeys:
             ("HGET", key, column) if sweep.redis_type == "hash" else ("JSON.GET", key, b'["' + column + b'"]')
             for key, (column, _, _) in parts.items()
         ]
-        answers = await look_up(target.link, self._retry, questions)
+        answers = await self._retry(target.link, partial(target.nodes.ask, questions))
         return [
             key
             for (key, (_, _, value)), answer in zip(parts.items(), answers, strict=True)
@@ -92,7 +92,7 @@ async def _unnest_all(target: Target, sweep: Sweep, path: str) -> str | None:
     parents = glob_escape(prefix) + "*"
     # On Flink the parents' table is written meanwhile, and may bring children back from their companion.
     for pattern in (parents, companion_pattern(CHILDREN, parents), parents):
-        async for names in target.link.scan(pattern, sweep.redis_type):
+        async for names in target.scan(pattern, sweep.redis_type):
             keys = names if pattern == parents else map(served_by, names)
             await target.write(
                 [[UNNEST.call(with_children(key), path)] for key in keys if key.startswith(prefix.encode())]

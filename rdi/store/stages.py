@@ -12,9 +12,10 @@ from rdi.store.keys import Keys
 from rdi.store.lease import Lease, Ownership, OwnerStatus
 from rdi.store.ledger import Ledger
 from rdi.store.link import Link
+from rdi.store.nodes import Nodes
 from rdi.store.reader import MAX_BYTES, Reader
 from rdi.store.retry import Retrier
-from rdi.store.target import Target, look_up
+from rdi.store.target import Target
 from rdi.store.writer import Writer
 from rdi.transform.lookup import Command
 
@@ -36,22 +37,22 @@ class Stages:
         self.deployment = deployment
         self.settings = deployment.pipeline.config.processors.effective()
         self.retry = retry or Retrier(self.settings)
-        self._links: list[Link] = []
-        self.lookup_links = {name: self._target_link(name) for name in deployment.pipeline.config.targets}
+        self._links: list[Link | Nodes] = []
+        self.lookup_nodes = {name: self._target_nodes(name) for name in deployment.pipeline.config.targets}
+        self.lookup_links = {name: nodes.link for name, nodes in self.lookup_nodes.items()}
 
     def for_one_term(self) -> "Stages":
         """Other connections, which can be closed apart, and whose outages are told with ours."""
         return Stages(self.deployment, self.retry)
 
     def database_link(self) -> Link:
-        self._links.append(DatabaseLink(self.deployment.database, self.deployment.keys))
-        return self._links[-1]
+        self._links.append(link := DatabaseLink(self.deployment.database, self.deployment.keys))
+        return link
 
-    def _target_link(self, name: str) -> Link:
-        self._links.append(
-            Link(f"the target {name!r}", self.deployment.pipeline.config.targets[name].connection)
-        )
-        return self._links[-1]
+    def _target_nodes(self, name: str) -> Nodes:
+        server = self.deployment.pipeline.config.targets[name].connection
+        self._links.append(nodes := Nodes(f"the target {name!r}", server))
+        return nodes
 
     def lease(self, token_prefix: str = "") -> Lease:
         def status() -> OwnerStatus:
@@ -63,13 +64,14 @@ class Stages:
         return Reader(self.database_link(), ownership, self.retry, self.settings, max_bytes)
 
     async def ask(self, connection: str, commands: list[Command]) -> list[Any]:
-        return await look_up(self.lookup_links[connection], self.retry, commands)
+        nodes = self.lookup_nodes[connection]
+        return await self.retry(nodes.link, partial(nodes.ask, commands))
 
     def writer(self, ownership: Ownership) -> Writer:
         database = self.database_link()
         confirm = partial(self.retry, database, partial(ownership.confirm, database))
         targets = {
-            name: Target(self._target_link(name), ownership, confirm, self.retry, self.settings)
+            name: Target(self._target_nodes(name), ownership, confirm, self.retry, self.settings)
             for name in self.deployment.pipeline.config.targets
         }
         return Writer(targets, DefaultKeys(database, ownership, self.retry))

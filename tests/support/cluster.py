@@ -99,7 +99,7 @@ class RedisCluster:
         return None
 
     def move(self, slot, to=None):
-        """Moves a slot, or a key's slot, as `redis-cli --cluster reshard` does; by default to the next primary."""
+        """Moves a slot, or a key's slot, in the steps of redis-cli; by default to the next primary."""
         with self.moving(slot, to):
             pass
 

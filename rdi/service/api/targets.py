@@ -1,6 +1,7 @@
 """The route that empties a target."""
 
 import logging
+from functools import partial
 
 import redis
 from fastapi import APIRouter, HTTPException
@@ -36,7 +37,9 @@ def flush_target(view: Deployed, target_name: str, service: TheService) -> Flush
                     400, f"the target {target_name} is also an RDI database; it is not flushed"
                 )
             # The fence goes too. The processor that owns the pipeline raises it again, and no other can.
-            client.flushdb(asynchronous=True)
+            flush = partial(client.of_each_primary, lambda node: node.flushdb(asynchronous=True))
+            if len(flush()) > 1:
+                flush()  # a cluster may have moved keys to a node that was already empty
     except redis.RedisError as error:
         raise HTTPException(502, f"the target {target_name}: {connect.without_arguments(error)}") from None
     log.warning("flushed the target %s of the pipeline %s", target_name, view.name)

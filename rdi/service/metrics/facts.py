@@ -141,7 +141,7 @@ def _read_progress(client: Any, keys: Keys) -> tuple[Tally, int]:
 def _ping(target: RedisConnection) -> bool:
     # A user who may not PING has still logged in.
     with connect.client(target) as client, contextlib.suppress(redis.exceptions.NoPermissionError):
-        client.ping()
+        client.of_each_primary(lambda node: node.ping())
     return True
 
 

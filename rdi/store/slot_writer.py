@@ -1,0 +1,165 @@
+"""Writes to a sharded target: a fenced transaction for each hash slot, the nodes in parallel.
+
+A slot has one transaction on its way at a time, so no write passes one that failed. A slot that is
+moving takes none until it has arrived: its fence and its keys may be on different nodes.
+"""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import cache, partial
+from itertools import islice
+from typing import Any
+
+import anyio
+from hiredis import ReplyError
+
+from rdi.pipeline.config import Processors
+from rdi.resp import pack_command
+from rdi.store import scripts
+from rdi.store.lease import Ownership, owned
+from rdi.store.link import Link, Outage
+from rdi.store.nodes import Nodes, is_slot_trouble, no_key, quick_pauses, together
+from rdi.store.retry import Retrier
+from rdi.store.slot_queues import NOBODY, Part, Queues, SlotQueues
+from rdi.store.topology import Address, redirect, slot_in_motion, tag_of
+from rdi.store.transactions import EXEC, MULTI, blame, refusal, wait_for_replica
+from rdi.transform.scripts import TargetScript
+
+_LONGEST_PAUSE = 1.0  # a failover takes seconds, and nothing tells when it is over
+
+
+class SlotWriter:
+    def __init__(
+        self,
+        nodes: Nodes,
+        ownership: Ownership,
+        confirm_ownership: Callable[[], Awaitable[None]],
+        retry: Retrier,
+        settings: Processors,
+    ) -> None:
+        self._nodes = nodes
+        self._ownership = ownership
+        self._confirm_ownership = confirm_ownership
+        self._retry = partial(retry, nodes.link, longest_pause=_LONGEST_PAUSE)
+        self._report = partial(retry.report, nodes.link)
+        self._settings = settings
+        # A fence is raised before our first write to its slot. Until then a former owner can write
+        # there, but only what it had not acknowledged, and all of that we write again.
+        self._fenced: set[int] = set()
+        self._had_outage = False
+
+    async def write(self, groups: list[list[bytes]]) -> dict[int, str]:
+        errors: dict[int, str] = {}
+        queues = SlotQueues(lambda queues: self._retry(partial(self._flush, queues, errors)), self._dump)
+        for sender, group in enumerate(groups):
+            if reason := await queues.add(sender, group):
+                errors[sender] = reason
+        await queues.flush()
+        errors.pop(NOBODY, None)
+        return errors
+
+    async def _dump(self, key: bytes) -> Any:
+        return (await self._retry(partial(self._nodes.ask, [("DUMP", key)])))[0]
+
+    async def _flush(self, queues: Queues, errors: dict[int, str]) -> None:
+        if self._had_outage:
+            self._fenced.clear()
+            await self._nodes.refresh()
+        self._had_outage = True
+        pauses = quick_pauses()
+        while queues:
+            if setbacks := await self._round(queues, errors):
+                if (pause := next(pauses, None)) is None:
+                    stuck = redirect(*setbacks[0])
+                    raise Outage(slot_in_motion(stuck.slot) if stuck else str(setbacks[0][0]))
+                await anyio.sleep(pause)
+                await self._nodes.refresh()
+                for setback in setbacks:
+                    self._nodes.learn(*setback)
+        self._had_outage = False
+
+    async def _round(self, queues: Queues, errors: dict[int, str]) -> list[tuple[object, Address]]:
+        """Gives each refusal, with its node."""
+        if not self._fenced.issuperset(queues):
+            # The target may have lost a fence, so only the RDI database can say that it is ours to raise.
+            await self._confirm_ownership()
+        slots_of = defaultdict(list)
+        for slot in queues:
+            slots_of[self._nodes.owner(slot)].append(slot)
+        refusals = await together(self._commit(*each, queues, errors) for each in slots_of.items())
+        return [(each, address) for address, some in zip(slots_of, refusals, strict=True) for each in some]
+
+    async def _commit(
+        self, address: Address, slots: list[int], queues: Queues, errors: dict[int, str]
+    ) -> list[object]:
+        """Takes off the queues what the node has applied."""
+        taken = {slot: list(islice(queues[slot], self._settings.write_batch_size)) for slot in slots}
+        transactions = [self._transaction(slot, parts) for slot, parts in taken.items()]
+        commands = [command for each in transactions for command in each]
+        refusals: list[object] = []
+        done: list[int] = []
+        with self._nodes.using(address) as link:
+            replies = iter(await link.exchange(b"".join(commands), len(commands)))
+            for slot, transaction in zip(slots, transactions, strict=True):
+                own = list(islice(replies, len(transaction)))
+                if slot not in self._fenced:
+                    owned(own.pop(0))
+                if (cause := refusal(own)) is None:
+                    senders = (sender for sender, sent in taken[slot] for _ in sent)
+                    blame(link, own[-1][1:], senders, errors)
+                    self._fenced.add(slot)
+                    done.append(slot)
+                else:
+                    self._fenced.discard(slot)
+                    refusals.append(cause)
+            if done and self._settings.wait_enabled:
+                await self._wait_for_replica(link, done[0])
+            for slot in done:
+                for _ in taken[slot]:
+                    queues[slot].popleft()
+                if not queues[slot]:
+                    del queues[slot]
+            for each in refusals:
+                if isinstance(each, ReplyError) and not is_slot_trouble(each):
+                    raise link.outage(each)
+        return refusals
+
+    def _transaction(self, slot: int, parts: list[Part]) -> list[bytes]:
+        fence, absent = keys = self._fence_keys(slot)
+        commands = [] if slot in self._fenced else [scripts.RAISE_FENCE.inline(keys, self._ownership.epoch)]
+        check = scripts.CHECK_FENCE.inline(keys, self._ownership.epoch)
+        commands += (pack_command(("WATCH", fence)), check, MULTI, pack_command(("EXISTS", absent)))
+        commands += _with_sources([command for _, sent in parts for command in sent])
+        return [*commands, EXEC]
+
+    def _fence_keys(self, slot: int) -> list[str]:
+        """With the second, a script or a transaction is refused whole while the slot is moving."""
+        return [f"{self._ownership.fence}:{{{tag_of(slot)}}}", no_key(slot)]
+
+    async def _wait_for_replica(self, link: Link, slot: int) -> None:
+        async def write_again() -> None:
+            await self._confirm_ownership()
+            raising = scripts.RAISE_FENCE.inline(self._fence_keys(slot), self._ownership.epoch)
+            owned((await link.send(raising))[0])
+
+        def report(problem: str, attempts: int) -> None:
+            self._report(problem if link is self._nodes.link else f"{link.name}: {problem}", attempts)
+
+        await wait_for_replica(link, self._settings, write_again, report)
+
+
+def _with_sources(commands: list[bytes]) -> list[bytes]:
+    """A transaction's first call of a script carries it: a node that just got the slot may lack it."""
+    for script in TargetScript.loaded if b"EVALSHA" in b"".join(commands) else ():
+        by_name, by_source = _calls(script)
+        for at, command in enumerate(commands):
+            if command.startswith(by_name, command.index(b"$")):
+                commands[at] = command.replace(by_name, by_source, 1)
+                break
+    return commands
+
+
+@cache
+def _calls(script: TargetScript) -> tuple[bytes, bytes]:
+    by_name, by_source = pack_command(("EVALSHA", script.sha)), pack_command(("EVAL", script.source))
+    return by_name.removeprefix(b"*2\r\n"), by_source.removeprefix(b"*2\r\n")
