@@ -57,6 +57,8 @@ class Sink:
         self.state: dict[str, str] = {}
 
     async def open(self) -> None:
+        # For a user who may not MULTI, a batch's commands would run one by one, and unguarded.
+        await self._retry(self._link, lambda: self._link.send(_MULTI, _EXEC))
         self.state = await self._retry(self._link, self._guard_and_read)
 
     async def _guard_and_read(self) -> dict[str, str]:

@@ -11,6 +11,7 @@ from pydantic import SecretStr
 from rdi.errors import ConfigurationError
 from rdi.pipeline.config import RedisConnection
 from rdi.store.client import Client
+from rdi.transform.scripts import with_refused_command
 
 _URL_OPTIONS = {
     "ssl_ca_certs": "cacert",
@@ -37,6 +38,9 @@ def parse_url(url: str) -> RedisConnection:
             "db": int(parts.path.strip("/") or 0),
             "tls": parts.scheme == "rediss",
         }
+        # Without `=`, what follows a `?` is the rest of a password, and what is before it no address.
+        if any("=" not in option for option in parts.query.split("&") if option):
+            raise ValueError
         options = {_URL_OPTIONS[name]: value for name, value in parse_qsl(parts.query)}
         return RedisConnection.model_validate(settings | options)
     except (ValueError, KeyError):
@@ -49,7 +53,7 @@ def parse_url(url: str) -> RedisConnection:
 
 def without_arguments(error: object) -> str:
     """Redis repeats the arguments of a command it does not know, and they may be a password or a row."""
-    return str(error).partition(", with args beginning")[0]
+    return with_refused_command(str(error).partition(", with args beginning")[0])
 
 
 def _reveal(secret: SecretStr | None) -> str | None:
@@ -61,6 +65,7 @@ def tls_context(server: RedisConnection) -> ssl.SSLContext | None:
         return None
     try:
         context = ssl.create_default_context(cafile=server.cacert)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as Python does from 3.13 on
         if server.cert:
             # With no password at all, OpenSSL would ask for one on the terminal.
             context.load_cert_chain(server.cert, server.key, _reveal(server.key_password) or "")
@@ -104,9 +109,11 @@ def _connection_class(context: ssl.SSLContext | None) -> type[redis.Connection]:
     return Connection
 
 
-def client(server: RedisConnection, silence: float = SILENCE_SECONDS, encoding_errors: str = "strict") -> Any:
+def client(
+    server: RedisConnection, silence: float = SILENCE_SECONDS, encoding_errors: str = "surrogateescape"
+) -> Any:
     """An ordinary blocking redis-py client that speaks text, for all but the data path."""
-    options = login(server) | {
+    options: dict[str, Any] = login(server) | {
         "connection_class": _connection_class(tls_context(server)),
         "decode_responses": True,
         "encoding_errors": encoding_errors,

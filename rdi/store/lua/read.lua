@@ -6,7 +6,12 @@ local entries_left, share, bytes_left = tonumber(ARGV[4]), tonumber(ARGV[5]), to
 -- The caller's cursor decides where the group stands, so a reply that got lost is simply read again.
 -- A new owner starts at 0: acknowledged entries are deleted, so all that is left is to be done.
 local function rewind(stream, cursor)
-  if cursor ~= '0' and redis.pcall('XGROUP', 'SETID', stream, group, cursor).ok then return end
+  if cursor ~= '0' then
+    local failure = redis.pcall('XGROUP', 'SETID', stream, group, cursor).err
+    if not failure then return end
+    -- Only a missing group is made anew. Any other failure is raised.
+    if not string.find(failure, 'NOGROUP', 1, true) then redis.call('XGROUP', 'SETID', stream, group, cursor) end
+  end
   redis.call('XGROUP', 'DESTROY', stream, group)
   redis.call('XGROUP', 'CREATE', stream, group, '0')
 end
