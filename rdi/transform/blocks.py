@@ -76,11 +76,11 @@ class SetField(Block):
 
 class AddField(SetField):
     def __init__(self, step: str, spec: jobs.AddedField) -> None:
-        self._value = Evaluator.of(spec)
-        super().__init__(f"{step} {spec.field}", spec.field, self._value.reads)
+        self.value = Evaluator.of(spec)
+        super().__init__(f"{step} {spec.field}", spec.field, self.value.reads)
 
     async def run(self, records: list[Record]) -> list[Record]:
-        return self.store(records, self._value(records))
+        return self.store(records, self.value(records))
 
 
 class RemoveField(Block):

@@ -19,11 +19,13 @@ from rdi.transform.documents.plan import DocumentPlan, looks_up
 from rdi.transform.documents.sharing import is_shared
 from rdi.transform.expressions import Path
 from rdi.transform.lookup import Ask, Lookup
+from rdi.transform.members import MemberOutput
 from rdi.transform.nesting import ChildOutput, ParentOutput
 from rdi.transform.output import Output
 from rdi.transform.places import Places
 from rdi.transform.plan import Plan
 from rdi.transform.tables import Table, server_names
+from rdi.transform.verbatim import columns_in_place
 
 
 class Compiler:
@@ -61,6 +63,9 @@ class Compiler:
                 outputs.append(ChildOutput(*parts))
             elif children and isinstance(data_type, data_types.JsonMerge | data_types.JsonReplace):
                 outputs.append(ParentOutput(*parts, children=children))
+            elif spec.key and isinstance(data_type, data_types.Set | data_types.SortedSet):
+                columns = columns_in_place(spec, steps, full_rows)
+                outputs.append(MemberOutput(*parts, table=str(table), columns_in_place=columns))
             else:
                 outputs.append(Output(*parts))
         return job.label if job else "", full_rows, steps, outputs

@@ -115,6 +115,9 @@ class SortedSet(DataType):
         self._score = score
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
+        return [pack_command(("ZADD", key, self.score(row), member))]
+
+    def score(self, row: Row) -> float:
         text = column_text(row, self._score, "score")
         try:
             score = float(text)
@@ -122,7 +125,7 @@ class SortedSet(DataType):
             score = math.nan
         if math.isnan(score):
             raise RecordError(f"the score column {self._score} is not a number")
-        return [pack_command(("ZADD", key, score, member))]
+        return score
 
     def delete(self, key: str, member: str) -> bytes:
         return pack_command(("ZREM", key, member))

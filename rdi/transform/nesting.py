@@ -27,9 +27,12 @@ def with_children(key: bytes) -> tuple[bytes, bytes]:
     return key, companion(CHILDREN, key)
 
 
-class ParentOutput(Output):
-    is_plain = False
+class _NestOutput(Output):
+    def _is_plain(self, records: list[Record]) -> bool:
+        return False
 
+
+class ParentOutput(_NestOutput):
     def __init__(self, *args: Any, children: list[Path]) -> None:
         super().__init__(*args)
         self._maps: Row = {}
@@ -53,8 +56,7 @@ class ParentOutput(Output):
         return [set_aside, *super()._remove(place, record, move_id)]
 
 
-class ChildOutput(Output):
-    is_plain = False
+class ChildOutput(_NestOutput):
     data_type: JsonChild
 
     def _store(self, place: Place, row: Row, record: Record, life: Any) -> list[bytes]:

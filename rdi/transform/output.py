@@ -17,8 +17,6 @@ _MAX_SECONDS = 10**15  # Redis refuses an expiry whose milliseconds overflow
 
 
 class Output:
-    is_plain = True  # a row's write needs nothing but its data type's commands
-
     def __init__(self, step: str, spec: jobs.Write, data_type: DataType, places: Places, owner: str) -> None:
         self.step = step
         self.spec = spec
@@ -33,7 +31,8 @@ class Output:
         places = self.places(records)
         lives = self._expire(records) if self._expire else [self.spec.expire or UNAVAILABLE] * len(records)
         old_places = dict(zip([old.entry for old in old_rows], self.places(old_rows), strict=True))
-        simple = self.is_plain and not old_places and self.spec.expire is None and self.spec.mapping is None
+        simple = not old_places and self.spec.expire is None and self.spec.mapping is None
+        simple = simple and self._is_plain(records)
         write = self.data_type.write
         result = []
         for record, place, life in zip(records, places, lives, strict=True):
@@ -53,6 +52,10 @@ class Output:
                 record.failure = record.failure or (self.step, str(error))
                 result.append([])
         return result
+
+    def _is_plain(self, records: list[Record]) -> bool:
+        """Whether their writes need nothing but the data type's commands."""
+        return True
 
     def _apply(
         self, record: Record, place: Place | Failure, old: Place | Failure | None, life: Any

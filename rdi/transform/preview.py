@@ -117,6 +117,10 @@ def _read(words: list[str]) -> tuple[str, str, Any]:
             return "ZADD", key, {member: score}
         case ["EVALSHA", scripts.EXPIRE.sha, _, key, _, *seconds]:
             return ("EXPIRE", key, int(seconds[0])) if seconds else ("PERSIST", key, None)
+        case ["EVALSHA", scripts.OWN.sha, _, key, member, _, *score]:
+            return ("ZADD", key, {member: score[0]}) if score else ("SADD", key, member)
+        case ["EVALSHA", scripts.DISOWN.sha, _, key, member, _, removal]:
+            return removal, key, member
         case ["EVALSHA", scripts.UNNEST.sha, _, key, path, member]:
             return "JSON.DEL", key, f"{path}[{member}]"
         case ["EVALSHA", _, _, key, *arguments]:

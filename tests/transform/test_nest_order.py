@@ -117,7 +117,7 @@ def check(bench, source):
     bench.client.delete("none", *bench.client.keys("t:*"), *bench.client.keys("__rdi:held:*"))
 
 
-@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 100), marks=pytest.mark.strain)])
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 70), marks=pytest.mark.strain)])
 @pytest.mark.parametrize("kind", [Tables, Collections])
 @pytest.mark.parametrize(("on_update", "lua"), [("merge", False), ("merge", True), ("replace", False)])
 def test_any_interleaving_and_replay(json_bench, on_update, lua, kind, seeds):

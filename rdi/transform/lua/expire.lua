@@ -1,5 +1,7 @@
--- Gives KEYS[1] a life of ARGV[2] seconds, or none, unless its type is not ARGV[1]:
+-- Gives KEYS[1] and its companion, if any, a life of ARGV[2] seconds, or none, unless its type is not ARGV[1]:
 -- then the write before this one failed, and the key is someone else's.
 if redis.call('TYPE', KEYS[1]).ok ~= ARGV[1] then return 0 end
-if ARGV[2] then return redis.call('EXPIRE', KEYS[1], ARGV[2]) end
-return redis.call('PERSIST', KEYS[1])
+for _, key in ipairs(KEYS) do
+  if ARGV[2] then redis.call('EXPIRE', key, ARGV[2]) else redis.call('PERSIST', key) end
+end
+return 1
