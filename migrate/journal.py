@@ -21,7 +21,7 @@ _LOCK_MS = 5000
 # The first write lets the next through when the database is full. Only the lock's holder may write.
 _HOLD = """local holder = redis.call('GET', KEYS[1])
     if holder and holder ~= ARGV[1] then return 0 end
-    redis.call('PERSIST', KEYS[1]) redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+    redis.call('PEXPIRE', KEYS[1], ARGV[2]) redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
     if ARGV[3] then redis.call('SET', KEYS[2], ARGV[3]) end return 1"""
 _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
 

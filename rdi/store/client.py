@@ -87,7 +87,7 @@ class Cluster:
                     self._layout = RedisCluster(
                         url=self._url, startup_nodes=known, require_full_coverage=False, **self._options
                     )
-                    self._known = [(node.host, node.port) for node in self._layout.get_nodes()]
+                    self._known = [*_addresses(self._layout.get_nodes())]
                 layout = self._layout
             yield layout
         except (MovedError, ClusterDownError, redis.ConnectionError, redis.TimeoutError):
@@ -118,7 +118,11 @@ class Cluster:
         return self.on_owner(slot, lambda node: node.execute_command(*words, **options))
 
     def of_each_primary(self, ask: Callable[[Any], Any]) -> list[Any]:
-        self._forget_layout()  # no redirect would tell of a new node
+        with self._nodes() as nodes:  # no redirect would tell of a new primary
+            if {each["primary"] for each in nodes.cluster_slots().values()} != _addresses(
+                nodes.get_primaries()
+            ):
+                self._forget_layout()
         with self._nodes() as nodes:
             return [ask(nodes.get_redis_connection(node)) for node in nodes.get_primaries()]
 
@@ -135,10 +139,11 @@ class Cluster:
     def _scan_slot(self, absent: str, *arguments: Any, **options: Any) -> Iterator[str]:
         def page(node: Any) -> Any:
             # A cursor means nothing to another node.
-            start = cursor if node is scanned else 0
+            address = [node.get_connection_kwargs()[part] for part in ("host", "port")]
+            start = cursor if address == scanned else 0
             requests = node.pipeline(transaction=False)  # a full node refuses MULTI
             _, found, _ = requests.exists(absent).scan(start, *arguments, **options).exists(absent).execute()
-            return node, *found
+            return address, *found
 
         cursor, scanned = 0, None
         while cursor or scanned is None:
@@ -151,8 +156,14 @@ class Cluster:
             layout.close()
 
 
+def _addresses(nodes: list[ClusterNode]) -> set[tuple[str, int]]:
+    return {(node.host, node.port) for node in nodes}
+
+
 class _Requests(CoreCommands):
     """Commands of one key each, sent with one round trip for each slot."""
+
+    connection_pool: Any = None
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster

@@ -121,6 +121,12 @@ class RedisCluster:
             send(*keys)
         for node in dict.fromkeys([to, source, *primaries]):
             ask(node, "SETSLOT", slot, "NODE", self._ids[to])
+        # Else the news of this move could reach a node after the next move, and undo that.
+        wait_until(lambda: len({self._epoch(to, node) for node in primaries}) == 1, "the news", _SECONDS)
+
+    def _epoch(self, node, as_known_to):
+        [line] = [each for each in ask(as_known_to, "NODES").splitlines() if each.startswith(self._ids[node])]
+        return line.split()[6]
 
     def fail_over(self, primary):
         """Kills the primary and promotes its replica, without waiting for the others to miss it."""
