@@ -20,6 +20,7 @@ from rdi.store.lease import Ownership, owned
 from rdi.store.link import Link, Outage
 from rdi.store.nodes import Nodes, is_slot_trouble, no_key, quick_pauses, together
 from rdi.store.retry import Retrier
+from rdi.store.rights import Rights
 from rdi.store.slot_queues import NOBODY, Part, Queues, SlotQueues
 from rdi.store.topology import Address, redirect, slot_in_motion, tag_of
 from rdi.store.transactions import EXEC, MULTI, blame, refusal, wait_for_replica
@@ -47,6 +48,7 @@ class SlotWriter:
         # there, but only what it had not acknowledged, and all of that we write again.
         self._fenced: set[int] = set()
         self._had_outage = False
+        self._rights = Rights(ownership.fence)
 
     async def write(self, groups: list[list[bytes]]) -> dict[int, str]:
         errors: dict[int, str] = {}
@@ -99,6 +101,8 @@ class SlotWriter:
         refusals: list[object] = []
         done: list[int] = []
         with self._nodes.using(address) as link:
+            calls = (command for parts in taken.values() for _, sent in parts for command in sent)
+            await self._rights.check(link, calls)
             replies = iter(await link.exchange(b"".join(commands), len(commands)))
             for slot, transaction in zip(slots, transactions, strict=True):
                 own = list(islice(replies, len(transaction)))

@@ -12,6 +12,7 @@ from rdi.store import scripts
 from rdi.store.lease import Ownership, owned
 from rdi.store.nodes import Nodes
 from rdi.store.retry import Retrier
+from rdi.store.rights import Rights
 from rdi.store.scan import scan
 from rdi.store.slot_writer import SlotWriter
 from rdi.store.transactions import EXEC, FRAME_REPLIES, MULTI, blame, refusal, wait_for_replica
@@ -38,6 +39,7 @@ class Target:
         self._ready_on: object = object()
         check = scripts.CHECK_FENCE.inline([ownership.fence], ownership.epoch)
         self._begin = pack_command(("WATCH", ownership.fence)) + check + MULTI
+        self._rights = Rights(ownership.fence)
         self._by_slot = SlotWriter(nodes, ownership, confirm_ownership, retry, settings)
 
     async def write(self, groups: list[list[bytes]]) -> dict[int, str]:
@@ -54,6 +56,7 @@ class Target:
                 if self.nodes.is_sharded:
                     return
                 await self._get_ready()
+            await self._rights.check(self.link, chain.from_iterable(groups))
             await self._commit(groups, remaining, errors)
             if self._settings.wait_enabled:
                 report = partial(self._retry.report, self.link)
