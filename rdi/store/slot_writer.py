@@ -15,7 +15,7 @@ from hiredis import ReplyError
 
 from rdi.pipeline.config import Processors
 from rdi.resp import pack_command
-from rdi.store import scripts
+from rdi.store.fence import Fence
 from rdi.store.lease import Ownership, owned
 from rdi.store.link import Link, Outage
 from rdi.store.nodes import Nodes, is_slot_trouble, no_key, quick_pauses, together
@@ -40,6 +40,7 @@ class SlotWriter:
     ) -> None:
         self._nodes = nodes
         self._ownership = ownership
+        self._fence = Fence(ownership.epoch)
         self._confirm_ownership = confirm_ownership
         self._retry = partial(retry, nodes.link, longest_pause=_LONGEST_PAUSE)
         self._report = partial(retry.report, nodes.link)
@@ -103,7 +104,7 @@ class SlotWriter:
         with self._nodes.using(address) as link:
             calls = (command for parts in taken.values() for _, sent in parts for command in sent)
             await self._rights.check(link, calls)
-            replies = iter(await link.exchange(b"".join(commands), len(commands)))
+            replies = iter(await self._fence.exchange(link, b"".join(commands), len(commands)))
             for slot, transaction in zip(slots, transactions, strict=True):
                 own = list(islice(replies, len(transaction)))
                 if slot not in self._fenced:
@@ -130,8 +131,8 @@ class SlotWriter:
 
     def _transaction(self, slot: int, parts: list[Part]) -> list[bytes]:
         fence, absent = keys = self._fence_keys(slot)
-        commands = [] if slot in self._fenced else [scripts.RAISE_FENCE.inline(keys, self._ownership.epoch)]
-        check = scripts.CHECK_FENCE.inline(keys, self._ownership.epoch)
+        commands = [] if slot in self._fenced else [self._fence.raising(keys)]
+        check = self._fence.checking(keys)
         commands += (pack_command(("WATCH", fence)), check, MULTI, pack_command(("EXISTS", absent)))
         commands += _with_sources([command for _, sent in parts for command in sent])
         return [*commands, EXEC]
@@ -143,7 +144,7 @@ class SlotWriter:
     async def _wait_for_replica(self, link: Link, slot: int) -> None:
         async def write_again() -> None:
             await self._confirm_ownership()
-            raising = scripts.RAISE_FENCE.inline(self._fence_keys(slot), self._ownership.epoch)
+            raising = self._fence.raising(self._fence_keys(slot))
             owned((await link.send(raising))[0])
 
         def report(problem: str, attempts: int) -> None:

@@ -8,7 +8,7 @@ from hiredis import ReplyError
 
 from rdi.pipeline.config import Processors
 from rdi.resp import pack_command
-from rdi.store import scripts
+from rdi.store.fence import Fence
 from rdi.store.lease import Ownership, owned
 from rdi.store.nodes import Nodes
 from rdi.store.retry import Retrier
@@ -37,8 +37,8 @@ class Target:
         self._retry = retry
         self._settings = settings
         self._ready_on: object = object()
-        check = scripts.CHECK_FENCE.inline([ownership.fence], ownership.epoch)
-        self._begin = pack_command(("WATCH", ownership.fence)) + check + MULTI
+        self._fence = Fence(ownership.epoch)
+        self._begin = b""
         self._rights = Rights(ownership.fence)
         self._by_slot = SlotWriter(nodes, ownership, confirm_ownership, retry, settings)
 
@@ -72,8 +72,9 @@ class Target:
     async def _get_ready(self) -> None:
         # The target may have lost the fence, so only the RDI database can say that it is ours to raise.
         await self._confirm_ownership()
-        fence = scripts.RAISE_FENCE.inline([self._ownership.fence], self._ownership.epoch)
-        owned((await self.link.send(fence))[0])
+        key = self._ownership.fence
+        owned((await self.link.send(self._fence.raising([key])))[0])
+        self._begin = pack_command(("WATCH", key)) + self._fence.checking([key]) + MULTI
         self._ready_on = self.link.session
 
     async def _commit(self, groups: list[list[bytes]], starts: list[int], errors: dict[int, str]) -> None:
@@ -87,7 +88,7 @@ class Target:
             loads = _script_loads(body)
             parts += (self._begin, *loads, body, EXEC)
             shapes.append((len(loads), len(loads) + len(commands) + FRAME_REPLIES))
-        replies = await self.link.exchange(b"".join(parts), sum(length for _, length in shapes))
+        replies = await self._fence.exchange(self.link, b"".join(parts), sum(length for _, length in shapes))
         at = 0
         for loaded, length in shapes:
             if (cause := refusal(replies[at : at + length])) is not None:

@@ -13,6 +13,7 @@ from tests.support import process_tree
 from tests.support.waiting import wait_until
 
 _SOME_BATCHES_BYTES = 30_000
+_LATE_SECONDS = 4  # by then the rows of the batch have had their last change
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def write_late(sender_dies, site, pipeline, seconds):
         _allow(
             30, lambda: any(new.request_bytes > _SOME_BATCHES_BYTES for new in proxy.connections - delayed)
         )
-        time.sleep(1)
+        time.sleep(_LATE_SECONDS)
 
 
 def _allow(seconds, condition):

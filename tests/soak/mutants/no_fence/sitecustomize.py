@@ -1,0 +1,8 @@
+"""With this folder on PYTHONPATH, the classic processor's writes pass whatever the fence holds."""
+
+import sys
+
+if sys.orig_argv[-2:] == ["-m", "classic"]:
+    from rdi.store import scripts
+
+    scripts.CHECK_FENCE.source = "return 1"
