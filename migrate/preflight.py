@@ -90,7 +90,10 @@ def check_database(site: Site, metrics: Metrics) -> None:
     if doubt := doubt or _ahead_of_the_pipeline(
         site, {name: stream.last_id[0] for name, stream in found.items() if not stream.length}
     ):
-        raise ConfigurationError(f"the RDI database given is not this pipeline's: {doubt}", "check --rdi-url")
+        remedy = "check --rdi-url"
+        if not (found or statistics):
+            remedy += "; if the pipeline has had no row yet, just set processors.type and deploy"
+        raise ConfigurationError(f"the RDI database given is not this pipeline's: {doubt}", remedy)
     if not statistics:
         site.console.tell("Note: the API names no streams, so make sure that --rdi-url is this pipeline's.")
 

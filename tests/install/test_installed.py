@@ -84,13 +84,14 @@ def test_mariadb_to_redis(from_wheel_on_3_13, serve, mariadb, json_target, tmp_p
     run_main_job(from_wheel_on_3_13, service, mariadb.source(), mariadb.execute, json_target, folder)
 
 
-def test_what_needs_an_extra_is_refused_with_its_name(without_extras, serve, json_target, tmp_path):
-    service, external = serve(without_extras), {"type": "external"}
+def test_what_needs_an_extra_is_refused_with_its_name(without_extras, serve, postgres, json_target, tmp_path):
+    service = serve(without_extras)
+    postgres.sql(TABLE)
     # It is refused before any connection, so the address only has to be one of ours.
     address = f"mongodb://{json_target.host}:{json_target.port}/?replicaSet=rs0"
     mongodb = {"connection": {"type": "mongodb", "connection_string": address}}
     folders = {
-        "flink": write_folder(tmp_path / "flink", external, json_target, type="flink"),
+        "flink": write_folder(tmp_path / "flink", postgres.source(), json_target, type="flink"),
         "debezium": write_folder(tmp_path / "mongodb", mongodb, json_target),
     }
 
@@ -103,12 +104,26 @@ def test_what_needs_an_extra_is_refused_with_its_name(without_extras, serve, jso
         assert_refused(extra, "deploy", "--dir", folder)
         assert_refused(extra, "run", "--dir", folder, "--state-dir", tmp_path / "state")
 
-    classic = write_folder(tmp_path / "classic", external, json_target)
+    classic = write_folder(tmp_path / "classic", postgres.source(), json_target)
     config = (classic / "config.yaml").read_text()
     service.cli("deploy", "--dir", classic)
+    assert_target_becomes(service, json_target, person(1, "ann", note="first") | person(2, "bob"))
     assert_refused("flink", "classic-to-flink", "--dir", classic, "--yes", program=without_extras.rdi_migrate)
     assert (classic / "config.yaml").read_text() == config
     assert service.status()["status"] == "started"
+
+
+def test_migrating_a_pipeline_that_has_had_no_row_tells_what_to_do(
+    from_wheel_on_3_13, serve, json_target, tmp_path
+):
+    service = serve(from_wheel_on_3_13)
+    folder = write_folder(tmp_path / "shop", {"type": "external"}, json_target)
+    service.cli("deploy", "--dir", folder)
+
+    arguments = ("classic-to-flink", "--dir", folder, "--yes")
+    done = service.cli(*arguments, program=from_wheel_on_3_13.rdi_migrate, check=False)
+
+    assert done.returncode == 2 and "set processors.type and deploy" in done.stderr
 
 
 def test_with_the_flink_extra_it_migrates_and_rolls_back(with_flink, serve, postgres, json_target, tmp_path):

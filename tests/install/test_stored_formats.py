@@ -12,7 +12,6 @@ from tests.support.postgres import PostgresServer
 from tests.support.processes import ROOT
 from tests.support.service import Service
 
-
 RDI_MIGRATE = REDIS_DI.with_name("rdi-migrate")
 SOURCE_STATE = "openrdi:{rdi}:source:pg:state"
 SECONDS = 90
