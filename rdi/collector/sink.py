@@ -44,15 +44,18 @@ class SinkSettings:
 
 
 class Sink:
-    """Each batch is one transaction, which fails if the source has had another owner since the last."""
+    """Each batch is one transaction, which fails if the source has had another owner since the last.
+
+    It fails too if another batch has been stored since, so one that arrives late changes nothing.
+    """
 
     def __init__(self, link: Link, ownership: Ownership, retry: Retrier, settings: SinkSettings) -> None:
         self._link = link
         self._ownership = ownership
         self._retry = retry
         self._settings = settings
-        meta = ownership.keys.meta
-        self._guard = [pack_command(("WATCH", meta)), pack_command(("HGET", meta, "owner"))]
+        meta, state = ownership.keys.meta, ownership.keys.state
+        self._guard = [pack_command(("WATCH", meta, state)), pack_command(("HGET", meta, "owner"))]
         self._guarded: object = object()
         self.state: dict[str, str] = {}
 
@@ -76,7 +79,7 @@ class Sink:
     async def write(self, commands: list[bytes], changes: Mapping[str, str]) -> None:
         before = self.state.get(_SEQUENCE, "0")
         changes = {**changes, _SEQUENCE: str(int(before) + 1)}
-        commands = [_MULTI, *commands, self._store(changes), _EXEC, *self._guard]
+        store = self._store(changes)
 
         async def attempt() -> None:
             if self._guarded != self._link.session:
@@ -84,9 +87,9 @@ class Sink:
                 if stored not in (before, changes[_SEQUENCE]):
                     raise OwnershipLost  # the database lost batches; a new term starts from what it has
                 if stored != before:
-                    await self._link.send(self._store(changes))  # gives WAIT a write to wait for
+                    await self._commit([store])  # gives WAIT a write to wait for
                     return await self._wait_for_replica()
-            await self._commit(commands)
+            await self._commit([*commands, store])
             return await self._wait_for_replica()
 
         await self._retry(self._link, attempt, longest_pause=1)
@@ -98,11 +101,12 @@ class Sink:
         )
 
     async def _commit(self, commands: list[bytes]) -> None:
+        commands = [_MULTI, *commands, _EXEC, *self._guard]
         replies = await self._link.exchange(b"".join(commands), len(commands))
         results, owner = replies[-3], replies[-1]
         if not isinstance(results, list) or isinstance(owner, ReplyError):
             refusal = next((reply for reply in replies if isinstance(reply, ReplyError)), None)
-            raise self._link.outage(refusal or "the source's lease changed")
+            raise self._link.outage(refusal or "the source's lease or position changed")
         if refusal := next((each for each in results if type(each) is ReplyError), None):
             # The position moved with the events that failed, so take it back.
             await self._link.send(self._store({"position": "", MARKS: ""} | self.state))

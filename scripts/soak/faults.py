@@ -129,6 +129,15 @@ def write_late(sender_dies, site, pipeline, seconds):
         time.sleep(_LATE_SECONDS)
 
 
+def send_events_late(site, pipeline, seconds):
+    """The same for all that is sent to the RDI database: events, reads, acknowledgements and leases."""
+    with site.to_rdi_db.delaying() as delayed:
+        time.sleep(1)
+        for connection in delayed:
+            connection.drop_client()
+        time.sleep(_LATE_SECONDS)
+
+
 def _allow(seconds, condition):
     """Another fault may keep it from happening."""
     with contextlib.suppress(TimeoutError):
@@ -162,6 +171,7 @@ def _kinds():
             yield f"fill-{name}", Kind(partial(fill_memory, server), (itself,))
 
     yield "failover", Kind(fail_over, ("target",))
+    yield "late-events", Kind(send_events_late, ("way to rdi-db",))
     writing = ("processor of {}", "way to target of {}")
     yield "late-write-after-kill", Kind(partial(write_late, True), writing, "process")
     yield "late-write-after-cut", Kind(partial(write_late, False), writing)

@@ -50,7 +50,7 @@ def found(client):
 
 
 def _value(kind, reply):
-    if kind != "ReJSON-RL":
+    if kind != "ReJSON-RL" or reply is None:
         return reply
     # An order that has lost its last line keeps an empty map, which the tables cannot tell.
     return {name: value for name, value in json.loads(reply).items() if (name, value) != ("lines", {})}
