@@ -44,7 +44,9 @@ class Backpressure:
         async for page in self._link.scan(glob_escape(self._prefix) + "*", "stream"):
             for stream in page:
                 entries = await self._link.call("XRANGE", stream, "-", "+", "COUNT", 1)
-                self._entry_bytes[stream.decode()] = sum(map(len, entries[0][1])) if entries else 0
+                self._entry_bytes[stream.decode(errors="replace")] = (
+                    sum(map(len, entries[0][1])) if entries else 0
+                )
 
     async def admit(self, sizes: dict[str, tuple[int, int]]) -> None:
         """Waits until there is room for a batch, given as entries and bytes by stream."""

@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 
 CATALOG_SECONDS = 5
 RESET = (
-    "reset the pipeline (`redis-di reset`, or `redis-di run --reset`) for a new snapshot; "
-    "keys of rows deleted meanwhile stay until you flush them from the target"
+    "flush the pipeline's keys from the target, or those of rows deleted meanwhile will stay; "
+    "then reset the pipeline (`redis-di reset`, or `redis-di run --reset`) for a new snapshot"
 )
 
 

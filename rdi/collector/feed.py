@@ -11,6 +11,8 @@ from rdi.collector.backpressure import Backpressure
 from rdi.collector.sink import Sink
 from rdi.report import Collecting, Trouble
 from rdi.resp import pack_command
+from rdi.store import scripts
+from rdi.store.keys import Keys
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ def _xadd_format(stream: str) -> bytes:
 
 class Feed:
     def __init__(
-        self, sink: Sink, backpressure: Backpressure, prefix: str, news_key: str, status: Collecting
+        self, sink: Sink, backpressure: Backpressure, prefix: str, keys: Keys, status: Collecting
     ) -> None:
         self.status = status
         self.outage: Trouble | None = None
@@ -36,7 +38,8 @@ class Feed:
         self._sink = sink
         self._backpressure = backpressure
         self._prefix = prefix
-        self._announcement = pack_command(("XADD", news_key, "MAXLEN", 1, "*", "new", "stream"))
+        self._due_key = keys.due
+        self._announcement = pack_command(("XADD", keys.news, "MAXLEN", 1, "*", "new", "stream"))
         self._announced: set[str] = set()
         self._loop = asyncio.get_running_loop()
         self._writing: Future[None] | None = None
@@ -119,6 +122,9 @@ class Feed:
         if not self._announced.issuperset(sizes):  # else the processor would find it at its next scan
             self._announced.update(sizes)
             commands.append(self._announcement)
+        if sizes:
+            counts = (entries for entries, _ in sizes.values())
+            commands.append(scripts.ADD_DUE.inline([self._due_key, *sizes], *counts))
         await self._sink.write(commands, changes)
 
     def check(self) -> None:

@@ -34,7 +34,7 @@ class Progress(msgspec.Struct, Generic[_Table], kw_only=True):
         return msgspec.json.decode(stored[cls.FIELD], type=cls) if cls.FIELD in stored else None
 
     def save(self, feed: Feed) -> None:
-        feed.remember(**{self.FIELD: msgspec.json.encode(self).decode()})
+        feed.remember(**{self.FIELD: msgspec.json.encode(self).decode()}, tables=str(len(self.tables)))
 
     def phase(self, table: object) -> str:
         known = self.tables.get(str(table))

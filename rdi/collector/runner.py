@@ -73,7 +73,7 @@ class Runner:
             tasks.start_soon(self._lease.keep)
             await sink.open()
             await self._retry(link, backpressure.open)
-            self._feed = Feed(sink, backpressure, prefix, self._deployment.keys.news, self._status)
+            self._feed = Feed(sink, backpressure, prefix, self._deployment.keys, self._status)
             await wrap_future(self._collect_in_thread(self._feed))
 
     def _collect_in_thread(self, feed: Feed) -> "Future[None]":

@@ -17,20 +17,24 @@ from rdi.service.components import Component, components_of
 from rdi.service.records import Chore, Document, Record
 from rdi.service.status import ComponentView, View, component_view, overall
 from rdi.service.supervisor import Supervisor
-from rdi.store.keys import Keys
+from rdi.service.witness import Witness
 from rdi.store.stages import Deployment
 
 log = logging.getLogger(__name__)
 
 _STATUS_DURING = {"reset": "resetting", "delete": "deleting", "remove": "updating"}
 _STILL_WORKING = " (the earlier processor is still at work)"
+_OUTDATED = Trouble(
+    "the RDI database has lost this pipeline's latest configuration",
+    "deploy the pipeline again, or delete it",
+)
 
 
 class Controller:
     def __init__(
         self,
         name: str,
-        keys: Keys,
+        witness: Witness,
         database: RedisConnection,
         state_dir: Path,
         client: Any,
@@ -38,7 +42,8 @@ class Controller:
         save: Callable[[Record | None], None],
     ) -> None:
         self._name = name
-        self.keys = keys
+        self._witness = witness
+        self.keys = witness.keys(client)
         self._database = database
         self._state_dir = state_dir
         self._client = client
@@ -51,6 +56,7 @@ class Controller:
         self._unresolved: Trouble | None = None
         self._chore: ChoreRun | None = None
         self._status = ("", datetime.now(UTC))
+        self._logged_losses: list[Trouble] = []
 
     @property
     def stuck_chore(self) -> Chore | None:
@@ -74,16 +80,35 @@ class Controller:
             Deployment(self._name, self.keys, self._database, pipeline), self._state_dir
         )
 
+    def look(self, client: Any, is_leader: bool) -> bool:
+        """Tells whether the RDI database has gone back in time."""
+        if self._starts_afresh:
+            return False
+        return self._witness.look(client, self.keys, self._pipeline, "lead" if is_leader else "follow")
+
+    @property
+    def _starts_afresh(self) -> bool:
+        return any(chore.source is None for chore in self.record.chores)
+
+    def _losses(self) -> list[Trouble]:
+        outdated = _OUTDATED if self.record.is_outdated and not self.record.is_deleted else None
+        return [each for each in (outdated, None if self._starts_afresh else self._witness.loss) if each]
+
     def step(self, is_leader: bool) -> None:
         if not is_leader:
             self._chore = None
             self.supervisor.step({})
             return
+        if (losses := self._losses()) != self._logged_losses:
+            self._logged_losses = losses
+            for loss in losses:
+                log.error("pipeline %s: %s; %s", self._name, loss.message, loss.remedy)
         chore = self._current_chore()
         self.supervisor.step(self._wanted())
         members = self.supervisor.members.values()
         if chore and not any(chore.holds_back(member.component) for member in members):
-            chore.step()
+            if not chore.is_done:
+                chore.step()
             if chore.is_done:
                 self._finish(chore)
         status = self._judge()[0]
@@ -104,12 +129,14 @@ class Controller:
         return self._chore
 
     def _finish(self, run: ChoreRun) -> None:
+        if run.chore == Chore("reset", None):
+            self._witness.look(self._client, self.keys, self._pipeline, "mend")
         chores = tuple(chore for chore in self.record.chores if chore != run.chore)
         self._save(None if run.chore.kind == "delete" else replace(self.record, chores=chores))
         self._chore = None
 
     def _wanted(self) -> dict[str, Component]:
-        if not self.record.active or self.record.is_deleted:
+        if not self.record.active or self.record.is_deleted or self._losses():
             return {}
         waiting = {chore.source for chore in self.record.chores}
         return {
@@ -135,7 +162,7 @@ class Controller:
         chore_failure = (
             self._chore.failure if self._chore and self._chore.chore in self.record.chores else None
         )
-        errors += [("", trouble) for trouble in (self._unresolved, chore_failure) if trouble]
+        errors += [("", trouble) for trouble in (*self._losses(), self._unresolved, chore_failure) if trouble]
         if self.record.chores and not chore_failure:
             return _STATUS_DURING[self.record.chores[-1].kind], False, errors, components
         return *overall(components, bool(errors), bool(outgoing)), errors, components

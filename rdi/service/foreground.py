@@ -3,6 +3,7 @@
 import logging
 import signal
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,13 +11,15 @@ from typing import Any, TypeVar
 import redis
 
 from rdi.collector import kinds
-from rdi.errors import ConfigurationError
+from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.config import RedisConnection
 from rdi.pipeline.model import Pipeline
-from rdi.service import reset
+from rdi.service import reset, validation
 from rdi.service.components import check_runnable, components_of
 from rdi.service.progress import SnapshotProgress
 from rdi.service.supervisor import Supervisor
+from rdi.service.witness import LOOK_SECONDS, Witness, Witnesses
+from rdi.state import StateFolder
 from rdi.store import connect, overview
 from rdi.store.keys import Keys
 from rdi.store.stages import Deployment
@@ -25,6 +28,7 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.05
+_SILENCE_SECONDS = 3  # a stop waits for it
 
 
 def check(name: str, pipeline: Pipeline) -> None:
@@ -47,8 +51,14 @@ def run(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     supervisor = Supervisor()
-    with connect.client(database) as client, SnapshotProgress() as progress:
-        while not (keys := _if_reachable(lambda: overview.keys_of(client, name), log.warning)):
+    witness = Witnesses(StateFolder(state_dir), database).of(name)
+    with (
+        connect.client(database) as client,
+        connect.client(database, _SILENCE_SECONDS) as impatient,
+        SnapshotProgress() as progress,
+    ):
+        guard = _Guard(impatient, witness, pipeline)
+        while not (keys := _if_reachable(lambda: guard.admit(afresh), log.warning)):
             if stop.wait(1):
                 return 0
         deployment = Deployment(name, keys, database, pipeline)
@@ -57,9 +67,11 @@ def run(
                 raise reset.StillRunning
             reset.forget_sources(client, name, keys, pipeline)
             reset.remove_keys(client, keys)
+            witness.look(client, keys, pipeline, "mend")
         wanted = {name: each for name, each in components_of(deployment, state_dir).items() if each.is_active}
         try:
             while not stop.is_set():
+                guard.keep_watch(keys)
                 supervisor.step(wanted)
                 members = supervisor.members.values()
                 # Nobody is there to mend the cause, so what the service would retry ends the run.
@@ -67,13 +79,52 @@ def run(
                     return refusal
                 progress.show([member.report.collecting for member in members])
                 if exit_when_drained and _if_reachable(
-                    lambda: _is_drained(supervisor, client, keys), log.debug
+                    lambda: _is_drained(supervisor, client, keys, guard), log.debug
                 ):
                     break
                 stop.wait(_POLL_SECONDS)
         finally:
             supervisor.stop_all()
+            witness.save()
     return 0
+
+
+class _Guard:
+    """Ends the run if the RDI database has lost data, or is set to."""
+
+    def __init__(self, client: Any, witness: Witness, pipeline: Pipeline) -> None:
+        self._client = client
+        self._witness = witness
+        self._pipeline = pipeline
+        self._look_at = self._ask_policy_at = 0.0
+        self._failure = ""
+
+    def admit(self, afresh: bool) -> Keys:
+        validation.refuse_evicting(self._client)
+        keys = self._witness.keys(self._client)
+        if not afresh:
+            self.refuse_loss(keys)
+        return keys
+
+    def refuse_loss(self, keys: Keys) -> None:
+        self._witness.look(self._client, keys, self._pipeline, "lead")
+        if loss := self._witness.loss:
+            raise RdiError(loss.message, loss.remedy)
+
+    def keep_watch(self, keys: Keys) -> None:
+        if time.monotonic() < self._look_at:
+            return
+        try:
+            self.refuse_loss(keys)
+            if time.monotonic() >= self._ask_policy_at:
+                self._ask_policy_at = time.monotonic() + validation.POLICY_SECONDS
+                validation.refuse_evicting(self._client)
+            self._failure = ""
+        except redis.RedisError as error:
+            if (failure := connect.without_arguments(error)) != self._failure:
+                log.warning("cannot check the RDI database for lost data: %s", failure)
+            self._failure = failure
+        self._look_at = time.monotonic() + LOOK_SECONDS
 
 
 def _if_reachable(ask: Callable[[], Result], complain: Callable[..., None]) -> Result | None:
@@ -84,7 +135,7 @@ def _if_reachable(ask: Callable[[], Result], complain: Callable[..., None]) -> R
         return None
 
 
-def _is_drained(supervisor: Supervisor, client: Any, keys: Keys) -> bool:
+def _is_drained(supervisor: Supervisor, client: Any, keys: Keys, guard: _Guard) -> bool:
     # Waiting for each process makes the exit status tell whether it could start.
     for member in supervisor.members.values():
         report = member.report
@@ -93,6 +144,7 @@ def _is_drained(supervisor: Supervisor, client: Any, keys: Keys) -> bool:
     streams = overview.statistics(client, keys).values()
     if any(stream.pending for stream in streams):
         return False
+    guard.refuse_loss(keys)  # which may be why they are empty
     total, rejected = sum(each.total for each in streams), sum(each.rejected for each in streams)
     log.info("drained; so far %d records in %d streams, %d rejected", total, len(streams), rejected)
     return True

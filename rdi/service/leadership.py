@@ -18,20 +18,16 @@ class Leadership:
         self._client = client
         self.token = secrets.token_hex(8)
         self.is_held = False
-        self.database_id: str | None = None  # changes when the database has lost its data
 
     def refresh(self) -> bool:
         """Gives True when a new term begins, as what is stored may have changed since the last."""
         if self.is_held and self._run(scripts.RENEW):
             return False
-        if self.is_held:  # an emptied database takes its id from the token
-            self.token, self.is_held = secrets.token_hex(8), False
+        self.is_held = False
         reply = self._run(scripts.ACQUIRE, FORMAT_VERSION)
         if isinstance(reply, str):
             raise newer_format(reply)
         self.is_held = reply is not None
-        if reply:
-            self.database_id = reply[1]
         return self.is_held
 
     def release(self) -> None:

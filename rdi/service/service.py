@@ -16,7 +16,7 @@ from rdi.pipeline.load import validate
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.names import check_pipeline_name
 from rdi.report import Trouble
-from rdi.service import records
+from rdi.service import records, validation
 from rdi.service.components import check_runnable
 from rdi.service.controller import Controller
 from rdi.service.errors import Conflict, NotFound, StandingBy
@@ -24,9 +24,10 @@ from rdi.service.leadership import Leadership
 from rdi.service.records import Chore, Document, Record, source_names
 from rdi.service.secrets import SecretStore, with_tls_secrets
 from rdi.service.status import View
+from rdi.service.witness import LOOK_SECONDS, Witnesses
 from rdi.state import StateFolder
-from rdi.store import connect, overview
-from rdi.store.lease import RENEW_SECONDS
+from rdi.store import connect
+from rdi.store.meter import now_ms
 from rdi.transform.expressions import check_expression
 
 log = logging.getLogger(__name__)
@@ -40,14 +41,18 @@ class Service:
         self.database = database
         self.client = connect.client(database)
         self.secrets = SecretStore(state)
-        self._leadership = Leadership(connect.client(database, _LEASE_SILENCE_SECONDS))
+        self._witnesses = Witnesses(state, database)
+        self._impatient = connect.client(database, _LEASE_SILENCE_SECONDS)
+        self._leadership = Leadership(self._impatient)
         self.instance_id = self._leadership.token[:8]
         self.is_leader = False
         self._lock = threading.RLock()
         self._controllers: dict[str, Controller] = {}
         self._outage: Trouble | None = None
         self._refresh_at = 0.0
-        self._loaded_from: str | None = None
+        self._has_loaded = False
+        self._evicting: list[Trouble] = []
+        self._ask_policy_at = 0.0
         self._must_load = False
         self._last_resolved: tuple[Document, dict[str, str], Pipeline] | None = None
 
@@ -58,8 +63,8 @@ class Service:
     def view(self, name: str) -> View:
         with self._lock:
             view = self._controller(name).view(self.is_leader)
-        if self._outage:
-            return with_fields(view, status="error", errors=[("", self._outage), *view.errors])
+        if errors := [("", trouble) for trouble in (self._outage, *self._evicting) if trouble]:
+            return with_fields(view, status="error", errors=[*errors, *view.errors])
         return view
 
     def resolve(self, name: str, document: Document) -> Pipeline:
@@ -143,25 +148,33 @@ class Service:
     def _store(self, name: str, record: Record | None) -> None:
         if not self.is_leader:
             raise StandingBy
-        records.save(self.client, name, record)
+        witness = self._witnesses.of(name)
+        earlier = witness.seen.version or records.deletions(self.client).get(name, 0)
+        version = max(earlier + 1, now_ms())
         if record:
+            record = replace(record, version=version)
+            records.save(self.client, name, record)
             self._adopt(name, record)
         else:
+            records.delete(self.client, name, version)
+            witness.note_deletion(version)
             del self._controllers[name]
             log.info("deleted the pipeline %s", name)
 
     def _adopt(self, name: str, record: Record) -> None:
+        witness = self._witnesses.of(name)
         if name not in self._controllers:
             self._controllers[name] = Controller(
-                name, overview.keys_of(self.client, name), self.database, self.state.path, self.client,
+                name, witness, self.database, self.state.path, self.client,
                 partial(self.resolve, name), partial(self._store, name),
             )  # fmt: skip
         self._controllers[name].want(record)
+        witness.note_version(record.version)
 
     def step(self) -> None:
         """From the main thread only: a child process ends with the thread that started it."""
         if time.monotonic() >= self._refresh_at:
-            self._refresh_at = time.monotonic() + RENEW_SECONDS / (1 if self.is_leader else 4)
+            self._refresh_at = time.monotonic() + LOOK_SECONDS
             self._refresh()
         with self._lock:
             for name, controller in list(self._controllers.items()):
@@ -173,10 +186,14 @@ class Service:
     def _refresh(self) -> None:
         """While the RDI database is away, the processes stay: they wait for it, and are fenced."""
         try:
+            self._check_policy()
             self._must_load |= self._leadership.refresh()
             if self._must_load or not (self._leadership.is_held and self.is_leader):
                 self._load()
                 self._must_load = False
+            with self._lock:
+                for controller in self._controllers.values():
+                    self._must_load |= controller.look(self._impatient, self.is_leader)
         except redis.RedisError as error:
             outage = Trouble(f"the RDI database: {connect.without_arguments(error)}", "it is retried")
             if outage != self._outage:
@@ -185,25 +202,54 @@ class Service:
             return
         self._outage = None
 
+    def _check_policy(self) -> None:
+        if not self._has_loaded:
+            validation.refuse_evicting(self._impatient)
+        elif time.monotonic() >= self._ask_policy_at:
+            earlier, self._evicting = self._evicting, validation.database_troubles(self._impatient)
+            self._ask_policy_at = time.monotonic() + validation.POLICY_SECONDS
+            for trouble in set(self._evicting) - set(earlier):
+                log.error("%s; %s", trouble.message, trouble.remedy)
+
     def _load(self) -> None:
-        leads, database_id = self._leadership.is_held, self._leadership.database_id
+        leads = self._leadership.is_held
         with self._lock:
-            # A standby may be the first to find the database emptied, which then bears its token.
-            is_witness = self.is_leader or database_id == self._leadership.token
-            if leads and is_witness and self._controllers and database_id != self._loaded_from:
-                log.error("the RDI database has lost its data; storing the pipelines again")
-                for name, controller in self._controllers.items():
-                    overview.keep_tag(self.client, name, controller.keys)
-                    records.save(self.client, name, controller.record)
             stored = records.load(self.client)
-            for name, record in stored.items():
+            forgotten = self._forgotten(stored)
+            for name, record in forgotten.items() if leads else ():
+                log.error(
+                    "the RDI database has lost the latest record of pipeline %s; storing it again", name
+                )
+                self._witnesses.of(name).keys(self.client)
+                records.save(self.client, name, record)
+            for name, record in (stored | forgotten).items():
+                if name in forgotten and not leads:
+                    continue
                 if name not in self._controllers or self._controllers[name].record != record:
                     self._adopt(name, record)
-            for name in self._controllers.keys() - stored.keys():
+            for name in self._controllers.keys() - stored.keys() - forgotten.keys():
                 self._controllers.pop(name).supervisor.stop_all()
-            if leads != self.is_leader or self._loaded_from is None:
+            if leads != self.is_leader or not self._has_loaded:
                 log.info("running the pipelines" if leads else "another service is running; standing by")
-            self.is_leader, self._loaded_from = leads, database_id or ""
+            self.is_leader, self._has_loaded = leads, True
+
+    def _forgotten(self, stored: dict[str, Record]) -> dict[str, Record]:
+        """What to store for each pipeline of which we have seen a later record than the RDI database has."""
+        deletions, forgotten = records.deletions(self.client), {}
+        for name, witness in self._witnesses.known.items():
+            if witness.seen.version is None:
+                continue
+            if deletions.get(name, 0) > witness.seen.version:
+                witness.note_deletion(deletions[name])
+            seen, record = witness.seen, stored.get(name)
+            if record.version >= (seen.version or 0) if record else seen.is_deleted:
+                continue
+            if name in self._controllers and not seen.is_deleted:
+                forgotten[name] = self._controllers[name].record
+            else:
+                document = record.document if record else {}
+                forgotten[name] = Record(document, True, version=seen.version or 0, is_outdated=True)
+        return forgotten
 
     def close(self) -> None:
         with self._lock:
@@ -212,5 +258,7 @@ class Service:
                 controller.supervisor.step({})
             for controller in self._controllers.values():
                 controller.supervisor.stop_all()
+            for witness in self._witnesses.known.values():
+                witness.save()
         self._leadership.release()
         self.client.close()

@@ -33,6 +33,10 @@ class Supervised:
     def is_stopping(self) -> bool:
         return bool(self.child and self.child.is_stopping)
 
+    def back_off(self, anew: bool = False) -> None:
+        self.pause = _FIRST_PAUSE if anew else min(max(self.pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE)
+        self.start_at = time.monotonic() + self.pause
+
 
 class Supervisor:
     def __init__(self, label: str = "") -> None:
@@ -54,7 +58,18 @@ class Supervisor:
         for name, component in wanted.items():
             member = self.members.setdefault(name, Supervised(component))
             if not member.child and time.monotonic() >= member.start_at:
-                member.child = Child(self._label + name, component.module, component.order)
+                self._start(name, member, component)
+
+    def _start(self, name: str, member: Supervised, component: Component) -> None:
+        try:
+            member.child = Child(self._label + name, component.module, component.order)
+        except OSError as error:
+            member.back_off()
+            remedy = "check the machine's memory, its limits on processes and files, and the installation"
+            member.failure = Trouble(f"the process cannot be started: {error.strerror}", remedy)
+            log.error(
+                "%s%s: %s; trying again in %.2g s", self._label, name, member.failure.message, member.pause
+            )
 
     def awaits_successor(self, name: str, wanted: Mapping[str, Component]) -> bool:
         """A processor hands over to one of another type only once that one is standing by.
@@ -94,9 +109,7 @@ class Supervisor:
         if child.is_stopping:
             return
         member.restarts += 1
-        stable = time.monotonic() - child.started_at > _STABLE_SECONDS
-        member.pause = _FIRST_PAUSE if stable else min(max(member.pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE)
-        member.start_at = time.monotonic() + member.pause
+        member.back_off(anew=time.monotonic() - child.started_at > _STABLE_SECONDS)
         if child.report.failure:
             member.failure, member.refusal = child.report.failure, status
         elif status:

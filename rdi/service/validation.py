@@ -17,6 +17,7 @@ from rdi.store.retry import Result, Retrier
 from rdi.store.stages import Deployment, Stages
 
 _PATIENCE_SECONDS = 10
+POLICY_SECONDS = 1  # between looks at a running RDI database's eviction policy
 
 
 class _SingleTry(Retrier):
@@ -82,7 +83,7 @@ async def _target_troubles(deployment: Deployment) -> list[Trouble]:
 def database_troubles(client: Any) -> list[Trouble]:
     try:
         memory = client.info("memory")
-    except redis.exceptions.NoPermissionError:
+    except redis.ResponseError:  # INFO is forbidden or renamed
         return []
     policy = memory.get("maxmemory_policy", "noeviction")
     # Some managed servers have a limit and do not tell it.
@@ -90,3 +91,8 @@ def database_troubles(client: Any) -> list[Trouble]:
         return []
     message = f"the RDI database evicts keys ({policy}), so it could lose changes unnoticed"
     return [Trouble(message, "set its maxmemory-policy to noeviction")]
+
+
+def refuse_evicting(client: Any) -> None:
+    for trouble in database_troubles(client):
+        raise ConfigurationError(trouble.message, trouble.remedy)

@@ -7,10 +7,16 @@ FORMAT_VERSION = 1
 GROUP = "openrdi"
 HASH_TAGS = "openrdi:hash-tags"
 PIPELINES = "openrdi:pipelines"
+DELETIONS = "openrdi:deletions"
 
 
 def glob_escape(text: str) -> str:
     return re.sub(r"([\\*?\[\]])", r"\\\1", text)
+
+
+def is_text(name: str) -> bool:
+    """Whether a name that was decoded with `surrogateescape` is UTF-8."""
+    return not re.search("[\udc80-\udcff]", name)
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,10 @@ class Keys:
     @property
     def key_shapes(self) -> str:
         return self._own("key-shapes")
+
+    @property
+    def due(self) -> str:
+        return self._own("due")
 
     @property
     def news(self) -> str:

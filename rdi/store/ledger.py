@@ -46,7 +46,7 @@ class Ledger:
             rejections = [_rejection(batch.keys[at], batch.values[at], fault) for at, fault in faults]
         arrival, sequence = batch.last_id.split("-")
         return scripts.ACKNOWLEDGE.inline(
-            [keys.meta, batch.stream, keys.dlq(batch.stream), keys.counters(batch.stream)],
+            [keys.meta, batch.stream, keys.dlq(batch.stream), keys.counters(batch.stream), keys.due],
             self._ownership.token, GROUP, batch.consumer, f"{arrival}-{int(sequence) + 1}", arrival,
             msgspec.json.encode(_counts(written)), self._settings.dlq_max_messages,
             2 * len(rejections[0]) if rejections else 1,

@@ -9,7 +9,7 @@ from redis.client import NEVER_DECODE
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from rdi.pipeline.names import DEFAULT_PIPELINE
-from rdi.store.keys import HASH_TAGS, Keys
+from rdi.store.keys import HASH_TAGS, Keys, is_text
 from rdi.store.lease import OwnerStatus
 from rdi.store.meter import arrival_ms, commit_ms
 
@@ -53,8 +53,8 @@ def keys_of(client: Any, pipeline: str) -> Keys:
 
 
 def keep_tag(client: Any, pipeline: str, keys: Keys) -> None:
-    if pipeline != DEFAULT_PIPELINE:
-        client.hset(HASH_TAGS, pipeline, keys.tag)
+    if pipeline != DEFAULT_PIPELINE and pipeline not in client.hgetall(HASH_TAGS):
+        client.hsetnx(HASH_TAGS, pipeline, keys.tag)
 
 
 def owner_status(client: Any, keys: Keys) -> OwnerStatus | None:
@@ -64,7 +64,7 @@ def owner_status(client: Any, keys: Keys) -> OwnerStatus | None:
 
 def statistics(client: Any, keys: Keys) -> dict[str, Statistics]:
     """By each stream's name without its prefix."""
-    streams = sorted(set(client.scan_iter(keys.stream_pattern, count=1000, _type="stream")))
+    streams = sorted(set(filter(is_text, client.scan_iter(keys.stream_pattern, count=1000, _type="stream"))))
     requests = client.pipeline(transaction=False)
     for stream in streams:
         requests.xlen(stream).hgetall(keys.counters(stream))

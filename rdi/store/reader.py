@@ -1,16 +1,20 @@
 """The read stage: finds the pipeline's streams and takes turns reading them."""
 
+import logging
 import time
 from typing import Any
 
 from rdi.pipeline.config import Processors
+from rdi.report import Trouble
 from rdi.store import scripts
-from rdi.store.keys import GROUP
+from rdi.store.keys import GROUP, is_text
 from rdi.store.lease import Ownership, OwnershipLost, owned
 from rdi.store.link import Link, Outage
 from rdi.store.meter import Stopwatch
 from rdi.store.retry import Retrier
 from rdi.transform.batch import Batch
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**20
 _SMALLEST_SHARE = 100  # entries; smaller batches cost more a record
@@ -58,12 +62,26 @@ class Reader:
         return await self._take() if self._waiting else []
 
     async def _discover(self) -> None:
+        unread = set()
         async for page in self._link.scan(self._ownership.keys.stream_pattern, "stream"):
-            for stream in map(bytes.decode, page):
-                if stream not in self._cursors:
+            for name in page:
+                if not is_text(stream := name.decode(errors="surrogateescape")):
+                    unread.add(name.decode(errors="backslashreplace"))
+                elif stream not in self._cursors:
                     self._cursors[stream] = "0"
                     self._waiting.append(stream)
+        self._tell_of(unread)
         self._discovered_at = time.monotonic()
+
+    def _tell_of(self, unread: set[str]) -> None:
+        remedy = "rename it, and have its source write UTF-8"
+        notices = [
+            Trouble(f"the stream {name} is not read: its name is not UTF-8", remedy)
+            for name in sorted(unread)
+        ]
+        for notice in set(notices) - set(self._retry.notices):
+            log.error("%s; %s", notice.message, notice.remedy)
+        self._retry.notices = notices
 
     async def _watch(self, seconds: float) -> None:
         """Learns which quiet streams have news. A plain XREAD consumes nothing, so it needs no fence."""

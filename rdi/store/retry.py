@@ -18,6 +18,7 @@ class Retrier:
     def __init__(self, settings: Processors) -> None:
         self._settings = settings
         self._problems: dict[Link, str] = {}
+        self.notices: list[Trouble] = []  # troubles that hold up nothing else
 
     @property
     def problems(self) -> list[str]:
@@ -26,7 +27,7 @@ class Retrier:
     @property
     def troubles(self) -> list[Trouble]:
         remedy = "mend the server or the connection's settings; it is retried, and nothing is lost"
-        return [Trouble(problem, remedy) for problem in self.problems]
+        return [Trouble(problem, remedy) for problem in self.problems] + self.notices
 
     async def __call__(
         self, link: Link, attempt: Callable[[], Awaitable[Result]], longest_pause: float = float("inf")

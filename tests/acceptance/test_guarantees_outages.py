@@ -1,5 +1,7 @@
 """Nothing is lost: an outage is waited out, shows in the status, and rejects no record."""
 
+import signal
+
 from tests.store.harness import KEYS, QUICK, STREAM, counters, job, owner, send_rows
 from tests.support.pipelines import connection_to
 from tests.support.processors import both_processors
@@ -62,7 +64,7 @@ def test_a_full_rdi_database_still_drains(start_redis, target, make_pipeline):
 
 
 @both_processors
-def test_what_a_crash_of_the_rdi_database_undid_is_done_again(start_redis, target, make_pipeline):
+def test_a_processor_does_again_what_a_crash_of_the_rdi_database_undid(start_redis, target, make_pipeline):
     rdi_db = start_redis()
     pipeline = make_pipeline(rdi_db, target)
     pipeline.configure(**QUICK)
@@ -75,6 +77,7 @@ def test_what_a_crash_of_the_rdi_database_undid_is_done_again(start_redis, targe
     run.thaw()
     pipeline.wait_until_drained()
 
+    run.signal(signal.SIGSTOP)  # else it would end the run: an external source does not send again
     rdi_db.kill()
     rdi_db.start()
     pipeline.wait_until_drained(20)

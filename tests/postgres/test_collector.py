@@ -134,7 +134,7 @@ def test_a_dropped_publication_is_an_error(shop, postgres):
     [
         ("SELECT pg_drop_replication_slot(%s)", "is gone"),
         ("SELECT pg_replication_slot_advance(%s, pg_current_wal_lsn())", "past our position"),
-        (None, "has no position for it"),
+        (None, "has lost its data"),
     ],
 )
 def test_a_gap_is_an_error_that_a_reset_mends(shop, postgres, harm, cause):

@@ -42,7 +42,8 @@ def test_a_new_pipeline_is_checked_against_its_servers(service, pipeline, postgr
 
 
 def test_an_rdi_database_that_evicts_is_refused(start_redis, start_service, pipeline):
-    service = start_service(start_redis("--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru"))
+    service = start_service(start_redis("--maxmemory", "100mb"))
+    service.rdi_db.client.config_set("maxmemory-policy", "allkeys-lru")
     assert "evicts keys" in messages(service.put(pipeline, validate_tables=False))
 
 

@@ -139,7 +139,7 @@ def test_pipelines_outlive_an_rdi_database_that_lost_its_data(service, pipeline,
     service.deploy(pipeline, "orders")
     service.rdi_db.client.flushall()
     service.process.wait_until(
-        lambda: "has no position" in str(service.status("orders")["errors"]), "the error"
+        lambda: "has lost its data" in str(service.status("orders")["errors"]), "the error"
     )
     assert service.rdi_db.client.hkeys("openrdi:pipelines") == ["orders"]
 

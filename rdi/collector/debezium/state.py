@@ -34,4 +34,4 @@ class State(msgspec.Struct):
         return msgspec.json.decode(stored["debezium"], type=cls) if "debezium" in stored else None
 
     def save(self, feed: Feed) -> None:
-        feed.remember(debezium=msgspec.json.encode(self).decode())
+        feed.remember(debezium=msgspec.json.encode(self).decode(), tables=str(len(self.sent)))

@@ -17,7 +17,7 @@ from rdi.service.components import FLINK_PROCESSOR, PROCESSOR, collector_name
 from rdi.service.metrics.probe import PATIENCE_SECONDS, Probe
 from rdi.service.status import ComponentView, View
 from rdi.store import connect, overview
-from rdi.store.keys import GROUP, Keys
+from rdi.store.keys import GROUP, Keys, is_text
 from rdi.store.meter import now_ms
 
 # Streams can be empty while a collector is far behind; then only the latest write shows the lag.
@@ -132,7 +132,7 @@ def _read_streams(client: Any, keys: Keys) -> dict[str, Stream]:
 
 def _read_progress(client: Any, keys: Keys) -> tuple[Tally, int]:
     requests = client.pipeline(transaction=False)
-    for stream in set(client.scan_iter(keys.stream_pattern, count=1000, _type="stream")):
+    for stream in set(filter(is_text, client.scan_iter(keys.stream_pattern, count=1000, _type="stream"))):
         requests.xinfo_groups(stream)
     groups = (group for reply in requests.execute() for group in reply)
     return read_tally(client, keys), sum(group["pending"] for group in groups if group["name"] == GROUP)

@@ -1,4 +1,4 @@
--- KEYS: meta, stream, DLQ, counters. ARGV: token, group, consumer, first id to keep, arrival time,
+-- KEYS: meta, stream, DLQ, counters, due. ARGV: token, group, consumer, first id to keep, arrival time,
 -- counts (JSON), DLQ length, fields a rejection, then the rejections' fields.
 local stream, group, consumer = KEYS[2], ARGV[2], ARGV[3]
 local pending = redis.pcall('XPENDING', stream, group, '-', '+', 1, consumer)
@@ -21,4 +21,8 @@ if pending.err then return 0 end -- the stream was deleted, and one in its place
 
 -- The consumer holds this batch alone, so deleting it acknowledges the batch without naming each entry.
 redis.call('XGROUP', 'DELCONSUMER', stream, group, consumer)
-return redis.call('XTRIM', stream, 'MINID', ARGV[4])
+local due = math.max(redis.call('HGET', KEYS[5], stream) or 0, redis.call('XLEN', stream))
+local trimmed = redis.call('XTRIM', stream, 'MINID', ARGV[4])
+-- Only this lowers what is due, so a stream that is shorter than that has lost entries.
+redis.call('HSET', KEYS[5], stream, due - trimmed)
+return trimmed
