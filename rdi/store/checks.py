@@ -25,13 +25,10 @@ async def check_targets(stages: Stages) -> set[str]:
     """Gives the names of the JSON targets that have no JSON.MERGE."""
     pipeline = stages.deployment.pipeline
     for nodes in stages.lookup_nodes.values():
-        link = nodes.link
-        await stages.retry(link, partial(_discover, nodes))
-        # An idle processor would otherwise look healthy with a wrong password.
-        await stages.retry(link, partial(_knows, link, "SET"))
+        await stages.retry(nodes.link, partial(_reach, nodes))
     without_merge = set()
     for name in {output.connection for output in _json_outputs(pipeline)}:
-        link = stages.lookup_links[name]
+        link = stages.lookup_nodes[name].informant
         if not await stages.retry(link, partial(_knows, link, "JSON.SET")):
             raise ConfigurationError(
                 f"{link.name} has no JSON commands, but the pipeline writes JSON there; "
@@ -47,7 +44,7 @@ async def check_targets(stages: Stages) -> set[str]:
     for job in pipeline.jobs:
         for block in job.transform:
             if isinstance(block, jobs.Lookup):
-                link = stages.lookup_links[block.connection]
+                link = stages.lookup_nodes[block.connection].informant
                 await stages.retry(link, partial(_check_lookup, link, job.label, block.cmd))
                 if stages.lookup_nodes[block.connection].is_cluster and block.cmd.upper() in _OF_ONE_NODE:
                     raise ConfigurationError(
@@ -58,7 +55,7 @@ async def check_targets(stages: Stages) -> set[str]:
     return without_merge
 
 
-async def _discover(nodes: Nodes) -> None:
+async def _reach(nodes: Nodes) -> None:
     try:
         await nodes.discover(must_know=False)  # the user of a target that is only read may not be told
     except Outage as outage:
@@ -68,6 +65,8 @@ async def _discover(nodes: Nodes) -> None:
                 "remove `db` from its connection",
             ) from None
         raise
+    # An idle processor would otherwise look healthy with a wrong password.
+    await _knows(nodes.informant, "SET")
 
 
 def _json_outputs(pipeline: Pipeline) -> list[jobs.Write]:

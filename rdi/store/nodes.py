@@ -56,7 +56,9 @@ async def together(steps: Iterable[Awaitable[Result]]) -> list[Result]:
 class Nodes:
     def __init__(self, name: str, server: RedisConnection) -> None:
         self.link = Link(name, server)  # to the configured address; outages are told in its name
+        self.informant = self.link  # to the node that last answered for the cluster
         self.is_sharded = False
+        self._name = name
         self._server = server
         self._seed = Address.of(server)
         self._links = {self._seed: self.link}
@@ -77,7 +79,7 @@ class Nodes:
 
     def link_to(self, address: Address) -> Link:
         if address not in self._links:
-            self._links[address] = Link("its node", address.with_login_of(self._server))
+            self._links[address] = Link(f"a node of {self._name}", address.with_login_of(self._server))
         return self._links[address]
 
     @contextlib.contextmanager
@@ -101,6 +103,7 @@ class Nodes:
                 if "CROSSSLOT" not in str(reply) and not is_slot_trouble(reply):
                     if must_know and isinstance(reply, ReplyError):
                         raise self.link.outage(reply)
+                    _last_seen.pop(self._seed, None)
                     return
         await self.refresh()
 
@@ -117,7 +120,7 @@ class Nodes:
             except Outage as outage:
                 failures.append(outage)
             else:
-                self.is_sharded = True
+                self.informant, self.is_sharded = link, True
                 return
         raise failures[0]
 

@@ -7,8 +7,8 @@ moving takes none until it has arrived: its fence and its keys may be on differe
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import anyio
 from hiredis import ReplyError
@@ -22,11 +22,21 @@ from rdi.store.nodes import Nodes, is_slot_trouble, no_key, quick_pauses, togeth
 from rdi.store.retry import Retrier
 from rdi.store.rights import Rights
 from rdi.store.slot_queues import NOBODY, Part, Queues, SlotQueues
-from rdi.store.topology import Address, redirect, slot_in_motion, tag_of
+from rdi.store.topology import Address, slot_in_motion, tag_of
 from rdi.store.transactions import EXEC, MULTI, blame, refusal, wait_for_replica
 from rdi.transform.scripts import TargetScript
 
 _LONGEST_PAUSE = 1.0  # a failover takes seconds, and nothing tells when it is over
+
+
+class _Setback(NamedTuple):
+    slot: int
+    node: Address
+    cause: ReplyError | str | None
+
+    def __str__(self) -> str:
+        is_moving = str(self.cause).startswith(("ASK ", "TRYAGAIN "))
+        return slot_in_motion(self.slot) if is_moving else f"slot {self.slot}: {self.cause}"
 
 
 class SlotWriter:
@@ -73,33 +83,31 @@ class SlotWriter:
         while queues:
             if setbacks := await self._round(queues, errors):
                 if (pause := next(pauses, None)) is None:
-                    stuck = redirect(*setbacks[0])
-                    raise Outage(slot_in_motion(stuck.slot) if stuck else str(setbacks[0][0]))
+                    raise Outage(str(setbacks[0]))
                 await anyio.sleep(pause)
                 await self._nodes.refresh()
                 for setback in setbacks:
-                    self._nodes.learn(*setback)
+                    self._nodes.learn(setback.cause, setback.node)
         self._had_outage = False
 
-    async def _round(self, queues: Queues, errors: dict[int, str]) -> list[tuple[object, Address]]:
-        """Gives each refusal, with its node."""
+    async def _round(self, queues: Queues, errors: dict[int, str]) -> list[_Setback]:
         if not self._fenced.issuperset(queues):
             # The target may have lost a fence, so only the RDI database can say that it is ours to raise.
             await self._confirm_ownership()
         slots_of = defaultdict(list)
         for slot in queues:
             slots_of[self._nodes.owner(slot)].append(slot)
-        refusals = await together(self._commit(*each, queues, errors) for each in slots_of.items())
-        return [(each, address) for address, some in zip(slots_of, refusals, strict=True) for each in some]
+        setbacks = await together(self._commit(*each, queues, errors) for each in slots_of.items())
+        return list(chain.from_iterable(setbacks))
 
     async def _commit(
         self, address: Address, slots: list[int], queues: Queues, errors: dict[int, str]
-    ) -> list[object]:
+    ) -> list[_Setback]:
         """Takes off the queues what the node has applied."""
         taken = {slot: list(islice(queues[slot], self._settings.write_batch_size)) for slot in slots}
         transactions = [self._transaction(slot, parts) for slot, parts in taken.items()]
         commands = [command for each in transactions for command in each]
-        refusals: list[object] = []
+        setbacks: list[_Setback] = []
         done: list[int] = []
         with self._nodes.using(address) as link:
             calls = (command for parts in taken.values() for _, sent in parts for command in sent)
@@ -116,7 +124,7 @@ class SlotWriter:
                     done.append(slot)
                 else:
                     self._fenced.discard(slot)
-                    refusals.append(cause)
+                    setbacks.append(_Setback(slot, address, cause))
             if done and self._settings.wait_enabled:
                 await self._wait_for_replica(link, done[0])
             for slot in done:
@@ -124,10 +132,10 @@ class SlotWriter:
                     queues[slot].popleft()
                 if not queues[slot]:
                     del queues[slot]
-            for each in refusals:
-                if isinstance(each, ReplyError) and not is_slot_trouble(each):
-                    raise link.outage(each)
-        return refusals
+            for _, _, cause in setbacks:
+                if isinstance(cause, ReplyError) and not is_slot_trouble(cause):
+                    raise link.outage(cause)
+        return setbacks
 
     def _transaction(self, slot: int, parts: list[Part]) -> list[bytes]:
         fence, absent = keys = self._fence_keys(slot)

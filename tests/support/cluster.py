@@ -79,6 +79,9 @@ class RedisCluster:
 
     def replicate(self, replica, primary):
         ask(replica, "REPLICATE", self._ids[primary])
+        for node, bus in zip(self.nodes, self._bus_ports, strict=True):  # gossip would take many seconds
+            if node is not replica and node.process.is_running:
+                ask(replica, "MEET", node.host, node.port, bus)
         known = f"slave {self._ids[primary]}"
         wait_until(
             lambda: (
