@@ -82,15 +82,16 @@ async def _target_troubles(deployment: Deployment) -> list[Trouble]:
 
 def database_troubles(client: Any) -> list[Trouble]:
     try:
-        memory = client.info("memory")
+        memories = client.of_each_primary(lambda node: node.info("memory"))
     except redis.ResponseError:  # INFO is forbidden or renamed
         return []
-    policy = memory.get("maxmemory_policy", "noeviction")
-    # Some managed servers have a limit and do not tell it.
-    if policy == "noeviction" or memory.get("maxmemory") == 0:
-        return []
-    message = f"the RDI database evicts keys ({policy}), so it could lose changes unnoticed"
-    return [Trouble(message, "set its maxmemory-policy to noeviction")]
+    for memory in memories:
+        policy = memory.get("maxmemory_policy", "noeviction")
+        # Some managed servers have a limit and do not tell it.
+        if policy != "noeviction" and memory.get("maxmemory") != 0:
+            message = f"the RDI database evicts keys ({policy}), so it could lose changes unnoticed"
+            return [Trouble(message, "set its maxmemory-policy to noeviction")]
+    return []
 
 
 def refuse_evicting(client: Any) -> None:

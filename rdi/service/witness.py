@@ -78,10 +78,11 @@ class Witness:
         own = [keys.of_source(name) for name in sorted(sources) if sources[name].type != "external"]
         self._has_external = len(own) < len(sources)
         names = [keys.meta, keys.due, *(key for each in own for key in (each.meta, each.state))]
+        streams = [] if role == "follow" else [*client.hgetall(keys.due)]
         can_send_again = bool(own) and not self._has_external
         clock, copies, loss, went_back = client.eval(
-            scripts.WITNESS.source, len(names), *names,
-            role, seen.clock, seen.copies, seen.loss, int(can_send_again),
+            scripts.WITNESS.source, len(names) + len(streams), *names, *streams,
+            role, seen.clock, seen.copies, seen.loss, int(can_send_again), len(names),
         )  # fmt: skip
         if role == "follow" and (loss or went_back):
             return False  # the leader may be resetting or deleting it; what we saw counts if we take over

@@ -20,7 +20,7 @@ def remove_pipeline(client: Any, keys: Keys, for_good: bool = False) -> None:
 
 def remove_source(client: Any, keys: Keys, source: str) -> None:
     streams = f"{keys.stream_prefix}{source}."
-    if due := [stream for stream in client.hkeys(keys.due) if stream.startswith(streams)]:
+    if due := [stream for stream in client.hgetall(keys.due) if stream.startswith(streams)]:
         client.hdel(keys.due, *due)  # first, or their removal would look like a loss
     _remove(client, [streams, keys.dlq(streams), keys.counters(streams), keys.of_source(source).own_prefix])
     for field, shape in client.hgetall(keys.key_shapes).items():

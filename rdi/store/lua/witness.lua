@@ -1,11 +1,12 @@
 -- Compares a pipeline's keys with what the caller saw of them last, and moves the pipeline's clock on.
--- KEYS: meta, due, then each collector's meta and state. ARGV: 'follow' (changes nothing), 'lead' or
--- 'mend' (after a reset); what the caller saw: clock, copies, loss; '1' if every source can send again.
+-- KEYS: meta, due, each collector's meta and state, then the streams that due names. ARGV: 'follow' (changes
+-- nothing), 'lead' or 'mend' (after a reset); what the caller saw: clock, copies, loss; '1' if every source
+-- can send again; how many KEYS come before the streams.
 local role, seen_clock, seen_copies, seen_loss = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
 local born, clock, mended, loss = unpack(redis.call('HMGET', KEYS[1], 'born', 'clock', 'mended', 'loss'))
 
 local parts = {}
-for at = 3, #KEYS, 2 do
+for at = 3, tonumber(ARGV[6]), 2 do
   local tables = redis.call('HGET', KEYS[at + 1], 'tables') or '0'
   if tables ~= '0' then parts[#parts + 1] = (redis.call('HGET', KEYS[at], 'id') or '') .. ':' .. tables end
 end
@@ -26,9 +27,9 @@ if seen_clock > 0 and seen_clock >= tonumber(mended or 0) then -- else a reset h
 end
 
 if role ~= 'follow' then
-  local due = redis.call('HGETALL', KEYS[2])
-  for at = 1, #due, 2 do
-    local stream, count = due[at], tonumber(due[at + 1])
+  for at = tonumber(ARGV[6]) + 1, #KEYS do
+    local stream = KEYS[at]
+    local count = tonumber(redis.call('HGET', KEYS[2], stream) or 0)
     local length = redis.call('TYPE', stream).ok == 'stream' and redis.call('XLEN', stream) or 0
     if length < count then loss = loss or ('trimmed ' .. stream) end
     if length > count then redis.call('HSET', KEYS[2], stream, length) end -- an external source's
