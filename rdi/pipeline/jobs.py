@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from rdi.pipeline.base import Language as Language
-from rdi.pipeline.base import Model, Name, Positive, Reading, as_text, mistake
+from rdi.pipeline.base import Model, Name, Positive, Reading, mistake
 from rdi.pipeline.paths import is_nest_path, split_nest_path
 from rdi.pipeline.paths import split_path as split_path
 from rdi.pipeline.selectors import JobSource as JobSource
@@ -49,7 +49,7 @@ def _map_members(expression: Any) -> Any:
         raise mistake(
             "has a name with no expression", "write `name: expression`, or quote the whole expression"
         )
-    return as_text(expression)
+    return expression
 
 
 def _map_expression(expression: Any, info: ValidationInfo) -> Any:

@@ -23,6 +23,8 @@ MAX_EXPANDED_TEXT = 4 * MAX_FILE_BYTES
 _NULLS = {"", "~", "null", "Null", "NULL"}
 # Only what prints back exactly as it was typed. The models convert other text where they need a number.
 _JSON_SCALAR = re.compile(r"true|false|0|-?[1-9][0-9]{0,14}|-?(0|[1-9][0-9]{0,6})\.(0|[0-9]{0,3}[1-9])")
+_BOOLEANS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _TOO_DEEP = (f"is nested deeper than the limit of {MAX_DEPTH} levels", "flatten it")
 _QUOTE_IT = "put the whole value in quotes, or on the next line after `|-`"
@@ -74,13 +76,19 @@ def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes, name: str) -> P
     left_open = any(word in (error.context or "") for word in ("quoted", "flow", "simple key"))
     mark = error.context_mark if left_open else error.problem_mark
     index = mark.line if mark else 0
-    line = b"".join(content.splitlines()[index : index + 1])
+    lines = content.splitlines()
+    line = b"".join(lines[index : index + 1])
     if "nesting depth" in str(error.problem):  # the parser looks ahead, and may meet its own limit first
         return Problem(name, index + 1, *_TOO_DEEP)
+    if fence := re.search(rb"^```", content, re.MULTILINE):
+        number = content.count(b"\n", 0, fence.start()) + 1
+        return Problem(name, number, "holds the ``` of a Markdown code block", "remove those lines")
     if re.match(rb" *\t", line):
         return Problem(name, index + 1, "is indented with a tab", "YAML allows only spaces there")
-    if "\N{NO-BREAK SPACE}".encode() in line:
-        return Problem(name, index + 1, "holds a no-break space", "retype the spaces on this line")
+    # After a key, it joins the next line to this one, and the parser stumbles there.
+    for number, text in enumerate(lines[: index + 1], 1):
+        if (_NO_BREAK_SPACE if number > index else b":" + _NO_BREAK_SPACE) in text:
+            return Problem(name, number, "holds a no-break space", "retype the spaces on this line")
     if re.search(rb"\bexpression:\s*\S|\$\{|password:\s*\S", line):
         fix = _QUOTE_IT
     else:
@@ -94,6 +102,7 @@ class _Builder:
         self._name = name
         self._problems = problems
         self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._keys: list[str] = []  # that lead to the node being read
         self._values = 0
         self._characters = 0
 
@@ -120,7 +129,7 @@ class _Builder:
         values, characters = self._values, self._characters
         self._spend(line, depth, 1, len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(_scalar(event), line)
+            node = Node(_scalar(event, is_in_map="expression" in self._keys[:-1]), line)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = [self._node(item, depth + 1) for item in self._until_end()]
             node = Node(items, line, 1 + max((item.depth for item in items), default=0))
@@ -146,7 +155,9 @@ class _Builder:
                 raise _Unreadable(line, "has a key that is not plain text", _QUOTE_IT)
             key = event.value
             self._spend(line, depth, 0, len(key))
+            self._keys.append(key)
             node = self._node(next(self._events), depth)
+            self._keys.pop()
             if key == "<<" and not event.style:
                 for other in node.value if isinstance(node.value, list) else [node]:
                     if not isinstance(other.value, dict):
@@ -171,9 +182,11 @@ class _Builder:
             raise _Unreadable(line, message, "use fewer aliases inside aliases")
 
 
-def _scalar(event: Any) -> Any:
+def _scalar(event: Any, is_in_map: bool) -> Any:
     if event.style or event.tag:
         return event.value
     if event.value in _NULLS:
         return None
+    if is_in_map and event.value in _BOOLEANS:  # as text it would be an expression, and give null
+        return _BOOLEANS[event.value]
     return json.loads(event.value) if _JSON_SCALAR.fullmatch(event.value) else event.value

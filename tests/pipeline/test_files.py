@@ -58,11 +58,24 @@ targets:
     assert (second.host, second.port) == ("a", 2)
 
 
+def test_true_is_a_constant_in_a_map_and_a_name_elsewhere(load):
+    job = """
+        source: {table: [True, on, no]}
+        transform:
+          - uses: map
+            with: {language: jmespath, expression: {on: True, no: [FALSE], field: "True"}}"""
+    (loaded,) = load(job=job).jobs
+    assert loaded.source.table == ["True", "on", "no"]
+    assert loaded.transform[0].expression == {"on": True, "no": [False], "field": "True"}
+
+
 ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 MISTAKES = {
     "duplicate": ("source:\n  table: a\n  table: b\n", ":3: `table` is already set on line 2"),
     "tab": ("source:\n\ttable: a\n", ":2: is indented with a tab"),
     "pasted": ("name: a\nsource:\xa0b\noutput:\n", ":2: holds a no-break space"),
+    "pasted earlier": ("name:\xa0 a\nsource:\n  table: b\n", ":1: holds a no-break space"),
+    "fenced": ("```yaml\nsource: {table: a}\n```\n", ":1: holds the ``` of a Markdown code block"),
     "colon": ("a:\n  expression: concat(['a: ', id])\n", "in quotes"),
     "backtick": ("a:\n  expression: `1`\n", "in quotes"),
     "negation": ("a:\n  expression: ! deleted\n", ":2: a value starts with `!`"),
