@@ -1,0 +1,38 @@
+"""A TRUNCATE removes no key of another table, however much it looks like its own."""
+
+import contextlib
+
+import pytest
+
+from tests.support.events import change_event
+from tests.transform.harness import Bench, create, job, truncate, write
+
+
+@pytest.fixture(params=["hash", "json"])
+def data_type(request):
+    return request.param
+
+
+@pytest.fixture
+def bench(tmp_path, rdi_db, json_target, data_type):
+    with contextlib.closing(Bench(tmp_path, rdi_db, json_target)) as made:
+        carts = job(write(data_type, key="concat(['t:id:', owner, ':cart'])"), table="cart")
+        made.configure(carts, target_data_type=data_type)
+        yield made
+
+
+def test_keys_that_continue_one_of_the_tables_own_stay(bench):
+    others = bench.apply(
+        create({"id": 1, "owner": "ann"}, table="cart"),
+        create({"id": "b"}, table="t:id:a"),
+        change_event("t", "c", {"id": "a", "n": 1}, after={"id": "a", "n": 1}, schema="other"),
+    )
+    assert len(bench.apply(create({"id": "ann"}), create({"id": 'urn:"é"'}))) == 5
+    assert bench.apply(truncate()) == others
+    assert bench.rejected_once("TRUNCATE left 3 keys t:*")
+
+
+def test_colons_in_the_tables_own_values_are_no_obstacle(bench):
+    row = {"at": "2024-01-02T03:04:05Z", "n": 1, "is on": True}
+    assert bench.apply(change_event("t", "c", row, after=row))
+    assert (bench.apply(truncate()), bench.faults) == ({}, [])
