@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 from rdi.errors import ConfigurationError
 from rdi.pipeline.base import as_text
+from rdi.pipeline.patterns import Pattern
 
 Choice = TypeVar("Choice", bound=str)
 SnapshotMode = Literal["initial", "no_data", "initial_only", "always", "when_needed"]
@@ -86,14 +87,14 @@ class Advanced:
     def items(self, name: str, separator: str = ",") -> list[str]:
         return [item.strip() for item in (self.take(name) or "").split(separator) if item.strip()]
 
-    def patterns(self, name: str) -> tuple[re.Pattern[str], ...]:
+    def patterns(self, name: str) -> tuple[Pattern, ...]:
         return self.compile(name, self.take(name) or "")
 
-    def compile(self, name: str, text: str) -> tuple[re.Pattern[str], ...]:
+    def compile(self, name: str, text: str) -> tuple[Pattern, ...]:
         """Debezium's lists: regular expressions in any case, between commas that are not escaped."""
         parts = [part.strip().replace("\\,", ",") for part in re.split(r"(?<!\\),", text)]
         try:
-            return tuple(re.compile(part, re.IGNORECASE) for part in parts if part)
+            return tuple(Pattern(part, re.IGNORECASE) for part in parts if part)
         except re.error as error:
             self.refuse(name, f"holds a wrong regular expression: {error.msg}")
             return ()

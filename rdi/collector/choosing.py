@@ -69,8 +69,8 @@ class Chooser(Generic[Found]):
                 selection.schema_filter.allows(entry.schema) and selection.table_filter.allows(str(entry))
             ):
                 continue
-            if str(entry) in chosen:
-                self._note(str(entry), f"the name {entry} is captured twice", "list only one under `tables`")
+            if earlier := chosen.get(str(entry)):
+                self._note(str(entry), self._clash(earlier.entry, entry), "list only one under `tables`")
             query = options.snapshot_sql or self._snapshot_queries.get(entry, "")
             chosen[str(entry)] = Wanted(entry, options, listed, query.rstrip("; \t\r\n") or None)
         for pattern in selection.table_filter.include:
@@ -78,6 +78,12 @@ class Chooser(Generic[Found]):
                 message = f"{pattern.pattern} in table.include.list matches no captured table"
                 self.findings.append(Finding(pattern.pattern, False, message, "correct it, or remove it"))
         return list(chosen.values())
+
+    def _clash(self, first: Found, second: Found) -> str:
+        if first == second:
+            return f"the name {first} is captured twice"
+        one, other = (self._selection.naming.quote(each.schema, each.name) for each in (first, second))
+        return f"the tables {one} and {other} would share the stream named {first}"
 
     def _listed(self) -> Iterator[tuple[Found, sources.Table, bool]]:
         for name, options in self._selection.tables.items():

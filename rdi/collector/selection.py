@@ -7,9 +7,10 @@ from typing import NamedTuple, TypeVar
 
 from rdi.collector.advanced import Advanced
 from rdi.pipeline import sources
+from rdi.pipeline.patterns import Pattern
 
 Item = TypeVar("Item")
-Patterns = tuple[re.Pattern[str], ...]
+Patterns = tuple[Pattern, ...]
 
 _OVERRIDES = "snapshot.select.statement.overrides"
 

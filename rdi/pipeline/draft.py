@@ -81,6 +81,15 @@ class Draft:
         return Problem(file, node.line_of(inside), f"{subject} {message}".lstrip(), fix)
 
 
+def level_below(values: list[Any]) -> list[Any]:
+    return [
+        child
+        for item in values
+        if isinstance(item, dict | list)
+        for child in (item.values() if isinstance(item, dict) else item)
+    ]
+
+
 def _check_size(content: dict[str, Any]) -> None:
     level: list[Any] = [content]
     values = 0
@@ -89,12 +98,7 @@ def _check_size(content: dict[str, Any]) -> None:
         values += sum(len(item) for item in level if isinstance(item, dict | list))
         if values > MAX_DOCUMENT_VALUES:
             break
-        level = [
-            child
-            for item in level
-            if isinstance(item, dict | list)
-            for child in (item.values() if isinstance(item, dict) else item)
-        ]
+        level = level_below(level)
     if level:
         message = f"is past the limit of {MAX_DEPTH} levels or {MAX_DOCUMENT_VALUES:,} values"
         raise InvalidPipeline([Problem("config", None, message, "check that it is the right document")])

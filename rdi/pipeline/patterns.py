@@ -11,6 +11,8 @@ from typing import Any
 
 import regex
 
+from rdi.errors import ConfigurationError
+
 # Of processor time, so a process that was frozen or starved rejects nothing.
 BASE_SECONDS = 0.25
 SECONDS_A_CHARACTER = 2e-6
@@ -26,7 +28,7 @@ _CATEGORIES = {
 _LAST_CASED = 0x1E943
 
 
-class TooSlow(Exception):
+class TooSlow(ConfigurationError):
     """A pattern ran into the limit on one text."""
 
 
@@ -41,6 +43,12 @@ class Pattern:
         if not _NEVER_BACKTRACK.issuperset(kind.name for kind, _ in tree):
             names = {number: name for name, number in self._plain.groupindex.items()}
             self._stoppable = regex.compile(_Speller(names).sequence(tree, tree.state.flags), regex.V1)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pattern) and self._plain == other._plain
+
+    def __hash__(self) -> int:
+        return hash(self._plain)
 
     def fullmatch(self, text: str) -> bool:
         if self._stoppable is None:
@@ -66,7 +74,10 @@ def _seconds(text: str) -> float:
 
 
 def _too_slow(text: str) -> TooSlow:
-    return TooSlow(f"the pattern was stopped after {_seconds(text):.2f} s; avoid nested repeats, as in (a+)+")
+    return TooSlow(
+        f"a regular expression was stopped after {_seconds(text):.2f} s",
+        "avoid nested repeats, as in (a|aa)+",
+    )
 
 
 class _Speller:

@@ -72,7 +72,7 @@ def test_a_row_that_makes_a_pattern_backtrack_fails_alone():
     expression = compile_expression(f"regex_replace(t, '{CATASTROPHIC}', 'x')", "jmespath")
     first, stuck, last = expression.evaluate([{"t": "baa"}, {"t": "a" * 80 + "!"}, {"t": "b"}])
     assert (first, last) == ("bx", "b")
-    assert "regex_replace(): the pattern was stopped after 0.25 s" in stuck.reason
+    assert "regex_replace(): a regular expression was stopped after 0.25 s" in stuck.reason
 
 
 def test_a_long_text_has_more_time():
@@ -82,5 +82,5 @@ def test_a_long_text_has_more_time():
 def test_a_selector_that_backtracks_names_the_table():
     source = JobSource(table=[f"regex:{CATASTROPHIC}"])
     assert source.matches([], None, None, "AAA")
-    with pytest.raises(ConfigurationError, match=r"`regex:` selector .* a{60}!: the pattern was stopped"):
+    with pytest.raises(ConfigurationError, match=r"`regex:` selector .* a{60}!: a regular expression was"):
         source.matches([], None, None, "a" * 60 + "!")

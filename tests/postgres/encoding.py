@@ -32,7 +32,7 @@ class Feed:
     def snapshot(self):
         query = """SELECT attname, atttypid, atttypmod FROM pg_attribute
             WHERE attrelid = 't'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
-        encoder = self._encoder([Column(*row) for row in self.connection.execute(query)])
+        encoder = self.encoder([Column(*row) for row in self.connection.execute(query)])
         with self.connection.cursor().copy("COPY t TO STDOUT") as copy:
             return encoder.snapshot([bytes(row) for row in copy], 7)
 
@@ -50,14 +50,14 @@ class Feed:
                 case b"C":
                     previous_commit = pgoutput.commit_end(message)
                 case b"R" if (relation := pgoutput.relation(message)).name == "t":
-                    encoder = self._encoder(relation.columns)
+                    encoder = self.encoder(relation.columns)
                 case b"I" | b"U" | b"D":
                     events += next(encoder.changes([(bytes(message), lsn, transaction)]))[1]
                 case b"T":
                     events += encoder.truncate(lsn, transaction)
         return events
 
-    def _encoder(self, columns):
+    def encoder(self, columns):
         return Encoder(self.types, self.settings, self.table, columns, self.removed)
 
 

@@ -6,6 +6,7 @@ from io import BytesIO
 from itertools import count
 from typing import NamedTuple, Self
 
+from rdi.collector.garbled import decodes
 from rdi.errors import RdiError
 
 TINY, SHORT, LONG, FLOAT, DOUBLE, NULL, OLD_TIMESTAMP, LONGLONG, INT24, DATE, OLD_TIME = range(1, 12)
@@ -61,6 +62,7 @@ class TableMap(NamedTuple):
     shape: bytes  # all that it says of the columns
 
     @classmethod
+    @decodes("a table map")
     def parse(cls, body: bytes) -> Self:
         """`body` has neither header nor checksum. Quick, and succeeds for a table of any types."""
         name_at = 10 + body[8]
@@ -69,10 +71,12 @@ class TableMap(NamedTuple):
         return cls(int.from_bytes(body[:6], "little"), database, table, body[shape_at:])
 
     @property
+    @decodes("a table map")
     def columns(self) -> list[str]:
         """The names of those that a query could read."""
         return [name for name in self._names(self._parts()[2]) if not _is_internal(name)]
 
+    @decodes("a table map")
     def describe(self, is_mariadb: bool) -> list[Column]:
         """Every column of a row image, in order."""
         types, metadata, extras = self._parts()

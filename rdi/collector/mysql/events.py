@@ -8,6 +8,7 @@ import msgspec
 
 from rdi.collector.envelope import Envelope, Fields, now_ms
 from rdi.collector.feed import Event
+from rdi.collector.garbled import GARBLED, unreadable
 from rdi.collector.mysql import results, rows
 from rdi.collector.mysql.catalog import Table
 from rdi.collector.mysql.columns import IncompleteRow, TableMap
@@ -75,6 +76,7 @@ class Encoder:
         names = [column.name for column in columns]
         self._envelope = _envelope(settings, table, names, codecs, removed, table_map.columns)
         used = {place: names[place] for place in (*self._envelope.key.places, *self._envelope.row.places)}
+        self._table = table
         self._images = rows.Images(str(table), codecs, used)
 
     def changes(self, event_type: int, body: bytes, place: Place) -> Iterator[tuple[str, list[Event]]]:
@@ -82,7 +84,10 @@ class Encoder:
 
         Raises IncompleteRow, before any event, if the log lacks a captured or key column.
         """
-        op, images = self._images.read(event_type, body)
+        try:
+            op, images = self._images.read(event_type, body)
+        except GARBLED as error:
+            raise unreadable(f"a change of {self._table}", error) from None
         envelope, start = self._envelope, _position(place, b"false")
         numbers = range(place.row, place.row + (len(images) // 2 if op == "u" else len(images)))
         positions = [b"%b%d" % (start, number) for number in numbers]

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from pymysqlreplication.constants import BINLOG
 
+from rdi.collector.garbled import decodes
+
 HEADER = struct.Struct("<IBIIIH")  # seconds, kind, server id, length, end offset, flags
 USES_TEMPORARY_TABLE, ARTIFICIAL, IGNORABLE = 0x04, 0x20, 0x80
 
@@ -55,6 +57,7 @@ def gtid(kind: int, server_id: int, body: bytes) -> tuple[str | None, bool]:
     return None, False
 
 
+@decodes("a statement")
 def query(kind: int, body: bytes) -> Query:
     name_length, status_length = _query_header(body)
     status_at = 26 if kind == LOAD_QUERY else 13
@@ -66,6 +69,7 @@ def query(kind: int, body: bytes) -> Query:
     return Query(body[at : at + name_length].decode(), text.decode(errors="replace"), sql_mode)
 
 
+@decodes("a compressed change")
 def uncompressed_rows(kind: int, body: bytes) -> tuple[int, bytes]:
     plain = COMPRESSED_ROWS[kind]
     columns, at = (body[8], 9) if body[8] < 251 else (int.from_bytes(body[9:11], "little"), 11)

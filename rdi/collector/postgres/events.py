@@ -78,8 +78,9 @@ class Encoder:
 
     def changes(self, changes: list[Change]) -> Iterator[tuple[str, list[Event]]]:
         """The events of consecutive inserts, updates and deletes, in runs of one opcode."""
-        for (tag, first_tuple), run in groupby(changes, lambda change: change[0][0:6:5]):
+        for kinds, run in groupby(changes, lambda change: change[0][0:6:5]):
             try:
+                tag, first_tuple = kinds
                 if first_tuple == NEW_TUPLE:
                     events = self._changes_without_old(list(run), tag == _INSERT)
                 else:

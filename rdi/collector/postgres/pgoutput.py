@@ -3,6 +3,8 @@
 import struct
 from typing import Any, NamedTuple
 
+from rdi.collector.garbled import decodes, unreadable
+
 Message = bytes | memoryview
 
 _POSTGRES_EPOCH_MS = 946_684_800_000
@@ -34,7 +36,10 @@ class Transaction(NamedTuple):
 
 
 def begin(message: Message, previous_commit: int) -> Transaction:
-    final_lsn, commit_us, xid = struct.unpack_from(">QqI", message, 1)
+    try:
+        final_lsn, commit_us, xid = struct.unpack_from(">QqI", message, 1)
+    except struct.error as error:
+        raise unreadable("a BEGIN", error) from None
     return Transaction(final_lsn, commit_us // 1000 + _POSTGRES_EPOCH_MS, xid, previous_commit)
 
 
@@ -48,11 +53,13 @@ def relation_oid(message: Message) -> int:
     return oid
 
 
+@decodes("a TRUNCATE")
 def truncated(message: Message) -> list[int]:
     (count,) = _int32_at(message, 1)
     return list(struct.unpack_from(f">{count}I", message, 6))
 
 
+@decodes("a table's description")
 def relation(message: Message) -> Relation:
     data = bytes(message)
     schema, at = _name_at(data, 5)

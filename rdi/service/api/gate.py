@@ -7,12 +7,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from rdi.pipeline.draft import level_below
 from rdi.service.api.errors import refusal
 from rdi.service.api.login import Tokens, unauthorized
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_ANONYMOUS_BODY_BYTES = 16 * 2**10
+MAX_BODY_DEPTH = 128
 
+_TOO_DEEP = f"the body is nested deeper than the limit of {MAX_BODY_DEPTH} levels"
 _NEEDS_TOKEN = re.compile(r"/api/(?!v1/login\Z|v2/info\Z)v\d+/")
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 
@@ -63,8 +66,15 @@ async def _json_body(request: Request, limit: int) -> bytes:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "the Content-Type must be application/json")
     try:
-        msgspec.json.decode(body)  # unlike the routes' parser, it refuses NaN and half a surrogate pair
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        cause = str(error) if isinstance(error, msgspec.DecodeError) else "not UTF-8, or nested too deeply"
+        # Unlike the routes' parser, it refuses NaN and half a surrogate pair.
+        level = [msgspec.json.decode(body)]
+    except RecursionError:
+        raise HTTPException(422, _TOO_DEEP) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        cause = str(error) if isinstance(error, msgspec.DecodeError) else "it is not UTF-8"
         raise HTTPException(422, f"the body cannot be read: {cause}") from None
+    for _ in range(MAX_BODY_DEPTH + 1):
+        level = level_below(level)
+    if level:
+        raise HTTPException(422, _TOO_DEEP)
     return bytes(body)
