@@ -6,12 +6,13 @@ import time
 from itertools import compress
 
 import anyio
+from hiredis import ReplyError
 
 from rdi.collector.sink import SinkSettings
 from rdi.report import Collecting
 from rdi.resp import pack_command
 from rdi.store.keys import glob_escape
-from rdi.store.link import Link
+from rdi.store.link import Link, is_server_trouble
 from rdi.store.retry import Retrier
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,10 @@ _LOG_SECONDS = 60
 # The shares of the two limits at which a snapshot gives way to changes.
 _CROWDED_BACKLOG, _CROWDED_MEMORY = 0.5, 0.9
 _MEMORY = re.compile(rb"^(used_memory|maxmemory):(\d+)", re.MULTILINE)
+
+
+def _is_refusal(reply: object) -> bool:
+    return isinstance(reply, ReplyError) and is_server_trouble(reply)
 
 
 class Backpressure:
@@ -80,6 +85,8 @@ class Backpressure:
     async def _cause_to_wait(self) -> str | None:
         requests = [("INFO", "memory"), *(("XLEN", stream) for stream in self._entry_bytes)]
         info, *lengths = await self._link.exchange(b"".join(map(pack_command, requests)), len(requests))
+        if refusal := next((each for each in lengths if _is_refusal(each)), None):
+            raise self._link.outage(refusal)  # else the streams would seem empty
         self._filled = set(compress(self._entry_bytes, lengths))
         sizes = zip(lengths, self._entry_bytes.values(), strict=True)
         backlog = sum(length * size for length, size in sizes if isinstance(length, int))

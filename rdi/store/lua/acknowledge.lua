@@ -2,7 +2,9 @@
 -- counts (JSON), DLQ length, fields a rejection, then the rejections' fields.
 local stream, group, consumer = KEYS[2], ARGV[2], ARGV[3]
 local pending = redis.pcall('XPENDING', stream, group, '-', '+', 1, consumer)
-if pending.err and not string.find(pending.err, 'NOGROUP', 1, true) then return pending end
+if pending.err and not string.find(pending.err, 'NOGROUP', 1, true) then
+  return redis.error_reply(pending.err .. ' (XPENDING)')
+end
 if not pending.err then
   -- Older entries mean that a crash or failover undid our work, DLQ entries included: start over.
   local first = #pending > 0 and pending[1][1] or ARGV[4]
