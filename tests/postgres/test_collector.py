@@ -1,5 +1,6 @@
 """The collector's procedure, through `redis-di run`."""
 
+import shutil
 import signal
 
 import pytest
@@ -134,7 +135,7 @@ def test_a_dropped_publication_is_an_error(shop, postgres):
     [
         ("SELECT pg_drop_replication_slot(%s)", "is gone"),
         ("SELECT pg_replication_slot_advance(%s, pg_current_wal_lsn())", "past our position"),
-        (None, "has lost its data"),
+        (None, "has no position for it"),
     ],
 )
 def test_a_gap_is_an_error_that_a_reset_mends(shop, postgres, harm, cause):
@@ -144,6 +145,7 @@ def test_a_gap_is_an_error_that_a_reset_mends(shop, postgres, harm, cause):
         postgres.sql(harm, postgres.slots())
     else:
         shop.rdi_db.client.flushall()
+        shutil.rmtree(shop.folder.with_name("state"))  # the slot is then the only witness
     run = shop.start()
     assert run.wait() == 1
     assert cause in run.log and "--reset" in run.log
