@@ -3,12 +3,13 @@
 import re
 from typing import Any, NamedTuple
 
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from rdi.pipeline.config import RedisConnection
 from rdi.transform.companions import slot_of as slot_of
 from rdi.transform.companions import tag_of as tag_of
 
+SLOTS: int = REDIS_CLUSTER_HASH_SLOTS
 _REDIRECT = re.compile(r"(MOVED|ASK) (\d+) (.*):(\d+)")
 
 

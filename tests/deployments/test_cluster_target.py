@@ -8,6 +8,7 @@ from rdi.errors import ConfigurationError
 from rdi.store.checks import check_targets
 from rdi.store.lease import OwnershipLost
 from rdi.transform.gaps import PLACEHOLDER
+from tests.deployments.test_acl import TARGET, USER, denied
 from tests.store.harness import QUICK, Store, job, send_rows
 from tests.support.cluster import RedisCluster
 from tests.support.pipelines import connection_to
@@ -201,3 +202,20 @@ async def test_a_user_who_may_not_see_the_slots_is_told_so(store, cluster):
     for node in cluster.nodes:
         node.client.execute_command("ACL SETUSER blind +cluster")
     await truncating
+
+
+async def test_the_documented_user_has_the_rights_that_a_cluster_needs(store, cluster):
+    for node in cluster.nodes:
+        node.client.acl_log_reset()
+        for line in TARGET:
+            node.client.execute_command(*(word for word in line if not word.startswith("+json")))
+    store.configure(targets={"target": connection_to(cluster, **USER)}, **QUICK)
+    await check_targets(store.stages())
+    send_rows(store, ROWS)
+    store.send("item", "t", None)
+    store.insert("item", {"id": 1, "body": "large"})
+    store.send("item", "d", {"id": 1}, before={"id": 1, "body": ""}, lsn=10**9)
+    store.send("item", "c", {"id": 2}, after={"id": 2, "body": PLACEHOLDER}, lsn=10**9)
+    await drain(store, await store.take_over())
+    assert cluster.dump() == {"item:id:2": {"id": "2", "body": "large"}}
+    assert not any(map(denied, cluster.nodes))
