@@ -18,7 +18,7 @@ from rdi.service import reset, validation
 from rdi.service.components import check_runnable, components_of
 from rdi.service.progress import SnapshotProgress
 from rdi.service.supervisor import Supervisor
-from rdi.service.witness import LOOK_SECONDS, Witness, Witnesses
+from rdi.service.witness import LOOK_SECONDS, Witness, Witnesses, was_written_to
 from rdi.state import StateFolder
 from rdi.store import connect, overview
 from rdi.store.keys import Keys
@@ -103,6 +103,11 @@ class _Guard:
         validation.refuse_evicting(self._client)
         keys = self._witness.keys(self._client)
         if not afresh:
+            self._witness.look(self._client, keys, self._pipeline, "lead")
+            # With the targets emptied too, no key can be stale: this is a first start.
+            if self._witness.seen.loss == "emptied" and not was_written_to(self._pipeline, keys):
+                log.warning("the RDI database and the targets have lost the pipeline's keys; starting anew")
+                self._witness.look(self._client, keys, self._pipeline, "mend")
             self.refuse_loss(keys)
         return keys
 

@@ -6,6 +6,7 @@ import time
 from typing import Any, Literal
 
 import msgspec
+import redis
 from msgspec.structs import replace
 
 from rdi.collector.cycles import RESET
@@ -15,7 +16,7 @@ from rdi.pipeline.model import Pipeline
 from rdi.report import Trouble
 from rdi.state import StateFolder
 from rdi.store import connect, overview, scripts
-from rdi.store.keys import Keys
+from rdi.store.keys import Keys, glob_escape
 
 log = logging.getLogger(__name__)
 
@@ -128,6 +129,18 @@ class Witness:
                 f"cannot read {path}: {error}",
                 "remove it; a loss of the RDI database's data since the last run then goes unnoticed",
             ) from None
+
+
+def was_written_to(pipeline: Pipeline, keys: Keys) -> bool:
+    """Whether a target may hold the pipeline's keys. Each write leaves a fence there."""
+    for target in pipeline.config.targets.values():
+        try:
+            with connect.client(target.connection) as client:
+                if any(client.scan_iter(glob_escape(keys.fence_prefix) + "*", count=10_000)):
+                    return True
+        except redis.RedisError:
+            return True
+    return False
 
 
 class Witnesses:

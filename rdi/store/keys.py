@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from rdi.transform.places import BOOKKEEPING_PREFIX
+
 FORMAT_VERSION = 1
 GROUP = "openrdi"
 HASH_TAGS = "openrdi:hash-tags"
@@ -58,6 +60,11 @@ class Keys:
     @property
     def news(self) -> str:
         return self._own("news")
+
+    @property
+    def fence_prefix(self) -> str:
+        """Of the pipeline's keys in a target."""
+        return f"{BOOKKEEPING_PREFIX}fence:{self.tag}:"
 
     @property
     def stream_prefix(self) -> str:

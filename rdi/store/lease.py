@@ -15,7 +15,6 @@ from rdi.store import scripts
 from rdi.store.keys import FORMAT_VERSION, Keys
 from rdi.store.link import Link, Outage
 from rdi.store.retry import Retrier
-from rdi.transform.places import BOOKKEEPING_PREFIX
 
 log = logging.getLogger(__name__)
 
@@ -100,9 +99,7 @@ class Lease:
             raise newer_format(reply.decode())
         epoch, database = (part.decode() for part in reply)
         # Two RDI databases may feed one target under one tag, and must not fence each other.
-        return Ownership(
-            self._keys, self._token, epoch, f"{BOOKKEEPING_PREFIX}fence:{self._keys.tag}:{database}"
-        )
+        return Ownership(self._keys, self._token, epoch, self._keys.fence_prefix + database)
 
     async def keep(self) -> None:
         while True:

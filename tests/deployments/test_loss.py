@@ -232,3 +232,14 @@ def test_a_service_shows_a_loss_until_the_remedy_is_applied(service, pipeline, m
     service.api.post("/api/v2/pipelines/orders/flush-target/target").raise_for_status()
     service.cli("reset", "orders")
     service.process.wait_until(lambda: set(pipeline.dump()) == {"item:id:1"}, "the new snapshot")
+
+
+@pytest.mark.parametrize("shop", ["external"], indirect=True)
+def test_a_run_starts_anew_only_if_the_target_was_emptied_too(shop):
+    shop.pipeline.drain()
+    shop.rdi_db.client.flushall()
+    shop.insert(3)
+    with pytest.raises(Exception, match="has lost its data"):
+        shop.pipeline.drain()
+    shop.pipeline.target.client.flushall()
+    assert set(shop.pipeline.drain()) == {"item:id:3"}
