@@ -92,6 +92,8 @@ def test_pgoutput(postgres, rounds, identity):
             with contextlib.suppress(RdiError):
                 found = decode(good, mutated(rng, good, first=5), good)
                 assert found[: len(expected)] == found[-len(expected) :] == expected
+    with pytest.raises(RdiError, match="cannot be decoded"):
+        decode(of_kind[b"I"].replace(b'"a b",c}', b'"a b",cc'))
     readers = {b"R": pgoutput.relation, b"T": pgoutput.truncated, b"B": lambda data: pgoutput.begin(data, 0)}
     for kind, read in readers.items():
         for _ in range(rounds):

@@ -133,3 +133,14 @@ def test_event_nesting(json_pipeline, native_merge):
         assert f"limit of {MAX_EVENT_DEPTH} levels" in reasons[10**6]
         for depth in stored if table != "hash" else ():
             assert client.execute_command("JSON.GET", f"{table}:id:{depth}", ".value") == nested(depth)
+
+
+def test_a_row_that_stalls_a_pattern_goes_to_the_dlq(pipeline):
+    members = {"clean": "regex_replace(value, '(a|aa)+$', 'x')", "seen": True}
+    step = {"uses": "map", "with": {"language": "jmespath", "expression": members}}
+    pipeline.configure({"source": {"table": "t"}, "transform": [step]})
+    for number, text in enumerate(["baa", "a" * 80 + "!", "b"]):
+        send(pipeline, number, json.dumps(text))
+    assert pipeline.drain() == {"t:id:0": {"clean": "bx", "seen": "1"}, "t:id:2": {"clean": "b", "seen": "1"}}
+    (rejected,) = pipeline.rejected()
+    assert "a regular expression was stopped" in rejected["reason_rejected"]

@@ -58,6 +58,13 @@ targets:
     assert (second.host, second.port) == ("a", 2)
 
 
+def test_quoted_numbers_and_booleans(load):
+    more = '      db: "3"\nprocessors: {read_batch_size: "50", dedup: "False"}\n'
+    config = load(more).config
+    assert config.targets["target"].connection.db == 3
+    assert (config.processors.read_batch_size, config.processors.dedup) == (50, False)
+
+
 def test_true_is_a_constant_in_a_map_and_a_name_elsewhere(load):
     job = """
         source: {table: [True, on, no]}

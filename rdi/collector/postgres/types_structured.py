@@ -38,7 +38,8 @@ def array_of(convert: Callable[[str], Any], delimiter: str) -> Callable[[str], l
             else:
                 item = _unquoted(token)
                 open_lists[-1].append(None if item is None else convert(item))
-        return closed
+        ((whole,),) = open_lists  # raises unless every brace was closed
+        return list(whole)
 
     return convert_array
 
