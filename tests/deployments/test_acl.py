@@ -149,7 +149,8 @@ def test_the_documented_users_are_refused_nothing(servers, start_service, make_p
     assert "WRONGTYPE" in rejected["reason_rejected"]
     for path in ("processor", "collector-shop"):
         service.api.get(f"/default/{path}/metrics").raise_for_status()
-        service.api.get(f"{one}/metric-collections/{path}").raise_for_status()
+    for name in ("flink-processor" if pipeline.processor == "flink" else "processor", "collector-shop"):
+        service.api.get(f"{one}/metric-collections/{name}").raise_for_status()
     service.cli("describe")
     check = service.cli("drain-check", "--json", program=REDIS_DI.with_name("rdi-migrate"))
     assert json.loads(check.stdout)["outcome"] == "drained"
