@@ -22,3 +22,8 @@
         data_type: set
         key: {language: jmespath, expression: "concat(['team:', team])"}
         args: {member: id}
+    - uses: redis.write # several rows share each member
+      with:
+        data_type: set
+        key: {language: jmespath, expression: "concat(['shirts:', team])"}
+        args: {member: shirt}

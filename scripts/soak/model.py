@@ -8,7 +8,12 @@ TABLES = {
     "accounts": {"note": "varchar(40)", "amount": "int", "email": "varchar(40) NOT NULL UNIQUE"},
     "orders": {"note": "varchar(40)", "amount": "int"},
     "order_lines": {"note": "varchar(40)", "amount": "int", "order_id": "int NOT NULL"},
-    "players": {"note": "varchar(40)", "amount": "int", "team": "varchar(40) NOT NULL"},
+    "players": {
+        "note": "varchar(40)",
+        "amount": "int",
+        "team": "varchar(40) NOT NULL",
+        "shirt": "int NOT NULL",
+    },
 }
 _READS = {"hash": "HGETALL", "set": "SMEMBERS", "ReJSON-RL": "JSON.GET"}
 
@@ -31,14 +36,16 @@ def expected(sql):
         _, order = keys[f"orders:id:{line['order_id']}"]
         order.setdefault("lines", {})[str(line["id"])] = line
     for player in rows("players"):
-        _, members = keys.setdefault(f"team:{player['team']}", ("set", set()))
-        members.add(str(player["id"]))
+        for prefix, column in (("team", "id"), ("shirts", "shirt")):
+            _, members = keys.setdefault(f"{prefix}:{player['team']}", ("set", set()))
+            members.add(str(player[column]))
     return keys
 
 
 def found(client):
     """The same, as read from a target."""
-    keys = [key for key in set(client.scan_iter(count=10_000)) if not key.startswith("__rdi:")]
+    names = set(client.scan_iter(count=10_000))
+    keys = [key for key in names if not _is_bookkeeping(key, names)]
     reads = client.pipeline(transaction=False)
     for key in keys:
         reads.type(key)
@@ -47,6 +54,13 @@ def found(client):
         reads.execute_command(_READS.get(kind, "TYPE"), key)
     replies = zip(keys, kinds, reads.execute(), strict=True)
     return {key: (kind, _value(kind, reply)) for key, kind, reply in replies}
+
+
+def _is_bookkeeping(key, names):
+    """Waiting children are not, as every line has its order; nor are the owners of a set that is gone."""
+    if key.startswith("__rdi:owners:"):
+        return key.partition("}:")[2] in names
+    return key.startswith(("__rdi:fence:", "__rdi:held:"))
 
 
 def _value(kind, reply):

@@ -13,6 +13,9 @@ _FAULTS_A_MINUTE = 9
 _ROUND_MINUTES = 3
 # In all rounds of a stretch but the first, the service and one pipeline's processes are not ended.
 _STRETCH_ROUNDS = 5
+# By round. A second migration changes nothing, unless the first was turned back.
+_MOVES_IN_STRETCH = {1: "classic-to-flink", 2: "classic-to-flink", 4: "rollback"}
+_MOVES_IN_SHORT_RUN = {0: "classic-to-flink", 1: "rollback"}
 _SECONDS = (1, 2, 3, 4, 7)  # the last outlasts a lease
 
 
@@ -38,9 +41,7 @@ def rounds(seed, minutes, kinds):
     each_round = -(-max(len(faults), round(minutes * _FAULTS_A_MINUTE)) // count)
     deck = itertools.chain.from_iterable(chance.sample(faults, len(faults)) for _ in itertools.count())
     has_stretches = count >= _STRETCH_ROUNDS
-    moves = (
-        {1: "classic-to-flink", 3: "rollback"} if has_stretches else {0: "classic-to-flink", 1: "rollback"}
-    )
+    moves = _MOVES_IN_STRETCH if has_stretches else _MOVES_IN_SHORT_RUN
     first_exposed, first_live = chance.randrange(2), chance.randrange(2)
 
     for number in range(count):

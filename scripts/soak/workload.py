@@ -44,8 +44,13 @@ class Changes:
         return self._set(self._random.choice(_CHANGING_TABLES), self._random.choice(["note", "amount"]))
 
     def move(self):
-        """To another key, set or parent."""
-        places = [("accounts", "email"), ("players", "team"), ("order_lines", "order_id")]
+        """To another key, set, member or parent."""
+        places = [
+            ("accounts", "email"),
+            ("players", "team"),
+            ("players", "shirt"),
+            ("order_lines", "order_id"),
+        ]
         return self._set(*self._random.choice(places))
 
     def change_key(self):
@@ -80,6 +85,8 @@ class Changes:
             return self._recent("orders")
         if column == "team":
             return f"t{self._recent('players') // 10}"
+        if column == "shirt":
+            return self._random.randrange(8)
         if column == "email":  # at times one that another row has given up
             pick = self._recent if self._last["emails"] > _FIRST_ROWS and self._chance(0.1) else self._new
             return f"u{pick('emails')}@example.com"
