@@ -9,6 +9,7 @@ from rdi.service import records, supervisor
 from rdi.service import service as service_module
 from rdi.service.service import Service
 from rdi.state import StateFolder
+from rdi.store.client import Client
 from rdi.store.connect import parse_url
 from tests.service.test_truthfulness import PlayedChild
 from tests.support.waiting import wait_until
@@ -135,6 +136,26 @@ def test_a_record_that_came_back_from_an_older_file_is_not_run(running, start, s
     go_back(server)
     server.client.delete("openrdi:{_service}:lease")  # rather than wait for it to lapse
     assert "latest configuration" in reach(start(), "error")
+
+
+def test_a_source_whose_reset_crosses_a_look_is_no_loss(running, server, monkeypatch):
+    keys = running.view("orders").keys
+    stream = f"{keys.stream_prefix}pg.public.item"
+    server.client.xadd(stream, {"key": "", "value": ""})
+    server.client.hset(keys.due, stream, 1)
+    hgetall = Client.hgetall
+
+    def as_the_reset_begins(client, key):
+        fields = hgetall(client, key)
+        server.client.hdel(keys.due, stream)
+        return fields
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Client, "hgetall", as_the_reset_begins)
+        running.step()
+    server.client.unlink(stream)
+    running.step()
+    assert running.view("orders").errors == []
 
 
 def test_a_restart_that_lost_nothing_is_no_loss(running, server):

@@ -29,8 +29,9 @@ end
 if role ~= 'follow' then
   for at = tonumber(ARGV[6]) + 1, #KEYS do
     local stream = KEYS[at]
-    local count = tonumber(redis.call('HGET', KEYS[2], stream) or 0)
     local length = redis.call('TYPE', stream).ok == 'stream' and redis.call('XLEN', stream) or 0
+    -- Without a count, a reset has begun since the caller read the names, and is about to remove the stream.
+    local count = tonumber(redis.call('HGET', KEYS[2], stream) or length)
     if length < count then loss = loss or ('trimmed ' .. stream) end
     if length > count then redis.call('HSET', KEYS[2], stream, length) end -- an external source's
   end
