@@ -104,12 +104,16 @@ class _Guard:
         keys = self._witness.keys(self._client)
         if not afresh:
             self._witness.look(self._client, keys, self._pipeline, "lead")
-            # With the targets emptied too, no key can be stale: this is a first start.
-            if self._witness.seen.loss == "emptied" and not was_written_to(self._pipeline, keys):
+            if self._witness.seen.loss == "emptied" and self._is_first_start(keys):
                 log.warning("the RDI database and the targets have lost the pipeline's keys; starting anew")
                 self._witness.look(self._client, keys, self._pipeline, "mend")
             self.refuse_loss(keys)
         return keys
+
+    def _is_first_start(self, keys: Keys) -> bool:
+        """With the targets emptied too, no key can be stale. But a finished entry does not come again."""
+        has_processed = any(each.total for each in overview.statistics(self._client, keys).values())
+        return not (has_processed or was_written_to(self._pipeline, keys))
 
     def refuse_loss(self, keys: Keys) -> None:
         self._witness.look(self._client, keys, self._pipeline, "lead")

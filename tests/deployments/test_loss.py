@@ -243,3 +243,17 @@ def test_a_run_starts_anew_only_if_the_target_was_emptied_too(shop):
         shop.pipeline.drain()
     shop.pipeline.target.client.flushall()
     assert set(shop.pipeline.drain()) == {"item:id:3"}
+
+
+@kinds("external")
+def test_a_run_does_not_start_anew_once_entries_were_processed_after_the_loss(shop, tmp_path):
+    shop.pipeline.drain()
+    shop.rdi_db.client.flushall()
+    shop.insert(3)
+    [file] = tmp_path.glob("**/witness/*/default.json")
+    seen = file.read_bytes()
+    file.unlink()  # as when the processor is quicker than the next look
+    shop.pipeline.drain()
+    file.write_bytes(seen)
+    shop.pipeline.target.client.flushall()
+    assert_stops(shop.pipeline.start("--exit-when-drained"), "has lost its data")
