@@ -15,6 +15,7 @@ from rdi.store.link import Link
 from rdi.store.nodes import Nodes
 from rdi.store.reader import MAX_BYTES, Reader
 from rdi.store.retry import Retrier
+from rdi.store.sweeper import Sweeper
 from rdi.store.target import Target
 from rdi.store.writer import Writer
 from rdi.transform.lookup import Command
@@ -74,7 +75,8 @@ class Stages:
             name: Target(self._target_nodes(name), ownership, confirm, self.retry, self.settings)
             for name in self.deployment.pipeline.config.targets
         }
-        return Writer(targets, DefaultKeys(database, ownership, self.retry))
+        default_keys = DefaultKeys(database, ownership, self.retry)
+        return Writer(targets, default_keys, Sweeper(default_keys, self.retry))
 
     def ledger(self, ownership: Ownership) -> Ledger:
         return Ledger(self.database_link(), ownership, self.retry, self.settings)

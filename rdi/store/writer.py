@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from rdi.store.default_keys import DefaultKeys, collision
+from rdi.store.sweeper import Sweeper
 from rdi.store.target import Target
 from rdi.transform.batch import Fault, Prepared, Sweep, Writes
 
@@ -10,9 +11,10 @@ _STEP = "redis.write"
 
 
 class Writer:
-    def __init__(self, targets: Mapping[str, Target], default_keys: DefaultKeys) -> None:
+    def __init__(self, targets: Mapping[str, Target], default_keys: DefaultKeys, sweeper: Sweeper) -> None:
         self._targets = targets
         self._default_keys = default_keys
+        self._sweeper = sweeper
 
     async def write(self, batches: list[Prepared]) -> None:
         """Adds what the targets refused to each batch's faults."""
@@ -21,7 +23,7 @@ class Writer:
             for action in batch.actions:
                 if isinstance(action, Sweep):
                     await self._flush(queued)
-                    if reason := await self._default_keys.sweep(self._targets[action.connection], action):
+                    if reason := await self._sweeper.sweep(self._targets[action.connection], action):
                         batch.faults[action.entry] = Fault(action.job, _STEP, reason)
                 elif await self._may_use_keys(batch, action):
                     queued.append((batch, action))

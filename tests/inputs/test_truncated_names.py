@@ -36,3 +36,14 @@ def test_colons_in_the_tables_own_values_are_no_obstacle(bench):
     row = {"at": "2024-01-02T03:04:05Z", "n": 1, "is on": True}
     assert bench.apply(change_event("t", "c", row, after=row))
     assert (bench.apply(truncate()), bench.faults) == ({}, [])
+
+
+@pytest.mark.parametrize("data_type", ["string"])
+def test_a_key_that_holds_no_row_stays_if_it_is_in_doubt(tmp_path, rdi_db, json_target, data_type):
+    value = {"args": {"value": "id"}}
+    carts = job(write(data_type, key="concat(['t:id:', id, ':cart'])", **value), table="cart")
+    with contextlib.closing(Bench(tmp_path, rdi_db, json_target)) as bench:
+        bench.configure(carts, job(write(data_type, **value)))
+        assert len(bench.apply(create({"id": "ann"}, table="cart"), create({"id": "ann"}))) == 2
+        assert list(bench.apply(truncate())) == ["t:id:ann:cart"]
+        assert bench.rejected_once("TRUNCATE left 1 keys t:*")
