@@ -1,6 +1,7 @@
-"""Finds a port for a server that will bind it a little later."""
+"""Where servers listen."""
 
 import errno
+import ipaddress
 import secrets
 import socket
 
@@ -9,6 +10,7 @@ _PORTS = range(10_000, 15_000)
 
 
 def free_port(host: str) -> int:
+    """For a server that will bind it a little later."""
     while True:
         try:
             with socket.create_server((host, port := secrets.choice(_PORTS))):
@@ -16,3 +18,10 @@ def free_port(host: str) -> int:
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,6 +1,5 @@
 """Which API to talk to, and as whom: flags, then variables, then a context, then this machine's service."""
 
-import ipaddress
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -11,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from rdi import state
 from rdi.cli import contexts
 from rdi.errors import ConfigurationError
+from rdi.ports import is_loopback
 
 SYSTEM_STATE_DIR = Path("/var/lib/openrdi")
 
@@ -101,7 +101,7 @@ def find_connection(
         password = _ask(ask, f"Password of {user}", "RDI_PASSWORD")
     return Connection(
         api_url, user, password, options.account_key, user_key if options.account_key else None,
-        options.cacert, bool(options.insecure), not (rdi_url or _is_loopback(api_url)), rdi_url,
+        options.cacert, bool(options.insecure), not (rdi_url or is_loopback(urlsplit(api_url).hostname or "")), rdi_url,
     )  # fmt: skip
 
 
@@ -163,11 +163,3 @@ def _ask(ask: Callable[[str], str] | None, question: str, variable: str) -> str:
     if ask is None:
         raise ConfigurationError(f"{variable} is not set, and there is no terminal to ask on")
     return ask(question)
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -1,7 +1,6 @@
 """Writes one table's rows as the keys and values of Debezium's events."""
 
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat, starmap
 from operator import itemgetter
@@ -10,6 +9,7 @@ from typing import Any
 import msgspec
 
 from rdi.collector.feed import Event
+from rdi.store.meter import now_ms
 from rdi.transform.values import Row
 
 NULL_KEY = b"default"
@@ -127,10 +127,6 @@ class Envelope:
 
     def truncate(self, whole: bool, position: bytes) -> list[Event]:
         return [(NULL_KEY, self.values(b'"t"', None, None, whole, [position])[0])]
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def _value_format(origin: Mapping[str, str], schemas: list[Row], removed: Sequence[str]) -> bytes:

@@ -1,7 +1,6 @@
 """`redis-di serve`: the service's loop in the main thread, and the API in another."""
 
 import contextlib
-import ipaddress
 import logging
 import signal
 import socket
@@ -15,6 +14,7 @@ import uvicorn
 from rdi import state as state_folder
 from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.config import RedisConnection
+from rdi.ports import is_loopback
 from rdi.service.api.app import create_app
 from rdi.service.notify import notify, watchdog_seconds
 from rdi.service.private_redis import private_redis
@@ -70,17 +70,10 @@ def _address(listen: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _check_exposure(host: str, database: RedisConnection, cert: Path | None, key: Path | None) -> None:
     if bool(cert) != bool(key):
         raise ConfigurationError("--tls-cert and --tls-key go together")
-    if _is_loopback(host):
+    if is_loopback(host):
         return
     if not cert:
         raise ConfigurationError(f"listening on {host} needs TLS", "pass --tls-cert and --tls-key")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from rdi.collector.envelope import Envelope, Fields, now_ms
+from rdi.collector.envelope import Envelope, Fields
 from rdi.collector.feed import Event
 from rdi.collector.garbled import GARBLED, unreadable
 from rdi.collector.mysql import results, rows
@@ -15,6 +15,7 @@ from rdi.collector.mysql.columns import IncompleteRow, TableMap
 from rdi.collector.mysql.rows import ROW_EVENTS
 from rdi.collector.mysql.settings import Connection, Settings
 from rdi.collector.mysql.types import Codec, Types
+from rdi.store.meter import now_ms
 
 __all__ = ["ROW_EVENTS", "Encoder", "IncompleteRow", "Place", "SnapshotReader", "TableMap", "truncation"]
 

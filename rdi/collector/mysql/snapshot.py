@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from contextlib import closing
 
-from rdi.collector.envelope import now_ms
 from rdi.collector.feed import Feed
 from rdi.collector.mysql.binlog import Binlog
 from rdi.collector.mysql.catalog import Table
@@ -14,6 +13,7 @@ from rdi.collector.mysql.position import Position
 from rdi.collector.mysql.settings import Connection, Settings
 from rdi.collector.mysql.state import State
 from rdi.collector.progress import TableProgress
+from rdi.store.meter import now_ms
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from rdi.collector.envelope import NULL_KEY, Envelope, Fields, now_ms
+from rdi.collector.envelope import NULL_KEY, Envelope, Fields
 from rdi.collector.feed import Event
 from rdi.collector.garbled import GARBLED, unreadable
 from rdi.collector.postgres import copy_text
@@ -22,6 +22,7 @@ from rdi.collector.postgres.pgoutput import (
 from rdi.collector.postgres.settings import Settings
 from rdi.collector.postgres.types import Types
 from rdi.errors import RdiError
+from rdi.store.meter import now_ms
 
 __all__ = ["NULL_KEY", "OPCODES", "Change", "Column", "Encoder", "Event", "Types"]
 
