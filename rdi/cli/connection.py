@@ -99,9 +99,10 @@ def find_connection(
         user, password = _login_in(rdi_url)
     elif user:
         password = _ask(ask, f"Password of {user}", "RDI_PASSWORD")
+    is_local = rdi_url or is_loopback(urlsplit(api_url).hostname or "")
     return Connection(
         api_url, user, password, options.account_key, user_key if options.account_key else None,
-        options.cacert, bool(options.insecure), not (rdi_url or is_loopback(urlsplit(api_url).hostname or "")), rdi_url,
+        options.cacert, bool(options.insecure), not is_local, rdi_url,
     )  # fmt: skip
 
 
