@@ -53,7 +53,7 @@ class MySql:
     def __init__(self, flavor="mariadb", **settings):
         self.flavor = flavor
         self.host, self.port = HOST, free_port()
-        self.user, self.password = "admin", secrets.token_urlsafe(12)
+        self.user, self.password = "admin", secrets.token_hex(12)
         self.settings = _SETTINGS | _OF_FLAVOR[flavor] | settings
         self.database = None
         self.process = None

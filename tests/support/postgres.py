@@ -111,7 +111,7 @@ class PostgresServer:
     def __init__(self, **settings):
         self.host = HOST
         self.port = free_port()
-        self.password = secrets.token_urlsafe(12)
+        self.password = secrets.token_hex(12)
         self.settings = _SETTINGS | settings
         self.admin = Database(self, "postgres")
         self._scratch = tempfile.TemporaryDirectory(prefix="postgres-")
