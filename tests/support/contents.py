@@ -12,7 +12,7 @@ _READERS = {
     "set": lambda client, key: client.smembers(key),
     "zset": lambda client, key: dict(client.zrange(key, 0, -1, withscores=True)),
     "stream": lambda client, key: [fields for _, fields in client.xrange(key)],
-    "ReJSON-RL": lambda client, key: json.loads(client.execute_command("JSON.GET", key)),
+    "ReJSON-RL": lambda client, key: json.loads(client.execute_command("JSON.GET", key) or "null"),
 }
 
 
@@ -23,7 +23,9 @@ def user_keys(client):
 def dump(client):
     """{key: value}. A hash is a dict, a sorted set {member: score}, a stream a list of dicts."""
     types = {key: client.type(key) for key in user_keys(client)}
-    return {key: _READERS[kind](client, key) for key, kind in types.items() if kind != "none"}
+    values = {key: _READERS[kind](client, key) for key, kind in types.items() if kind != "none"}
+    # A running pipeline may have removed the key since its type was read.
+    return {key: value for key, value in values.items() if value or client.exists(key)}
 
 
 def hashes(client):
