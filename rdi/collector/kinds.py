@@ -55,15 +55,13 @@ def module_for(name: str, source: Source) -> Kind:
         raise ConfigurationError(
             f"source {name} has type {source.type}, a collector that OpenRDI lacks", "set its type to cdc"
         )
-    served = _BRIDGED if source.collector == "debezium" else _NATIVE
-    if source.collector and kind not in served:
+    collector = source.collector or ("native" if kind in _NATIVE else "debezium")
+    if kind not in (_NATIVE if collector == "native" else _BRIDGED):
         raise ConfigurationError(
-            f"source {name} is {kind}, which the {source.collector} collector cannot read",
+            f"source {name} is {kind}, which the {collector} collector cannot read",
             "remove its `collector`",
         )
-    return cast(
-        Kind, importlib.import_module(_NATIVE[kind] if served is _NATIVE and kind in served else _BRIDGE)
-    )
+    return cast(Kind, importlib.import_module(_NATIVE[kind] if collector == "native" else _BRIDGE))
 
 
 def check_before_start(pipeline_name: str, pipeline: Pipeline) -> None:

@@ -12,7 +12,7 @@ from rdi.pipeline.patterns import Pattern
 Item = TypeVar("Item")
 Patterns = tuple[Pattern, ...]
 
-_OVERRIDES = "snapshot.select.statement.overrides"
+SNAPSHOT_OVERRIDES = "snapshot.select.statement.overrides"
 
 
 class Naming(NamedTuple):
@@ -125,9 +125,9 @@ def _key_columns(advanced: Advanced) -> tuple[tuple[Patterns, Patterns], ...]:
 
 def _snapshot_queries(advanced: Advanced) -> dict[str, str]:
     queries = {}
-    for table in advanced.items(_OVERRIDES):
-        if query := advanced.take(f"{_OVERRIDES}.{table}"):
+    for table in advanced.items(SNAPSHOT_OVERRIDES):
+        if query := advanced.take(f"{SNAPSHOT_OVERRIDES}.{table}"):
             queries[table] = query
         else:
-            advanced.refuse(f"{_OVERRIDES}.{table}", "is missing; give it the table's query")
+            advanced.refuse(f"{SNAPSHOT_OVERRIDES}.{table}", "is missing; give it the table's query")
     return queries

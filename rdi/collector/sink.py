@@ -12,8 +12,8 @@ from rdi.resp import pack_command
 from rdi.store.lease import Ownership, OwnershipLost
 from rdi.store.link import Link
 from rdi.store.retry import Retrier
+from rdi.store.transactions import EXEC, MULTI
 
-_MULTI, _EXEC = pack_command(("MULTI",)), pack_command(("EXEC",))
 MARKS = "ahead"  # the field for tables that are past the position
 _SEQUENCE = "sequence"  # counts batches, which tells a lost reply from lost data
 
@@ -61,7 +61,7 @@ class Sink:
 
     async def open(self) -> None:
         # For a user who may not MULTI, a batch's commands would run one by one, and unguarded.
-        await self._retry(self._link, lambda: self._link.send(_MULTI, _EXEC))
+        await self._retry(self._link, lambda: self._link.send(MULTI, EXEC))
         self.state = await self._retry(self._link, self._guard_and_read)
 
     async def _guard_and_read(self) -> dict[str, str]:
@@ -101,7 +101,7 @@ class Sink:
         )
 
     async def _commit(self, commands: list[bytes]) -> None:
-        commands = [_MULTI, *commands, _EXEC, *self._guard]
+        commands = [MULTI, *commands, EXEC, *self._guard]
         replies = await self._link.exchange(b"".join(commands), len(commands))
         results, owner = replies[-3], replies[-1]
         if not isinstance(results, list) or isinstance(owner, ReplyError):

@@ -4,12 +4,11 @@ import re
 from typing import NamedTuple
 
 from rdi.collector.debezium.connector import Properties, advanced, literal
-from rdi.collector.selection import Naming, table_problems
+from rdi.collector.selection import SNAPSHOT_OVERRIDES, Naming, table_problems
 from rdi.errors import ConfigurationError
 from rdi.pipeline.sources import Source, SqlConnection, Table
 
 _NAMING = Naming("schema", '"')
-_OVERRIDES = "snapshot.select.statement.overrides"
 
 
 class Captured(NamedTuple):
@@ -84,8 +83,8 @@ def snapshot_queries(tables: list[Captured]) -> Properties:
     queries = {
         _identifier(schema, name): table.snapshot_sql for schema, name, table in tables if table.snapshot_sql
     }
-    named = {f"{_OVERRIDES}.{table}": query for table, query in queries.items()}
-    return named | {_OVERRIDES: ",".join(queries)} if queries else {}
+    named = {f"{SNAPSHOT_OVERRIDES}.{table}": query for table, query in queries.items()}
+    return named | {SNAPSHOT_OVERRIDES: ",".join(queries)} if queries else {}
 
 
 def _identifier(schema: str, name: str) -> str:
