@@ -13,12 +13,15 @@ from rdi.cli.commands import (
     configure,
     contexts,
     dlqs,
+    explain,
     jobs,
     lifecycle,
     overview,
     scaffold,
     secrets,
     service,
+    targets,
+    verify,
 )
 from rdi.client import arguments
 from rdi.client.connection import Options
@@ -38,8 +41,11 @@ for subject in (
     authoring,
     lifecycle,
     overview,
+    verify,
+    explain,
     secrets,
     dlqs,
+    targets,
     jobs,
     contexts,
     configure,

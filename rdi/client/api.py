@@ -64,71 +64,71 @@ class Client:
         return list(self.request("GET", "/pipelines"))
 
     def pipeline(self, name: str) -> Json:
-        return dict(self.request("GET", _path(name)))
+        return dict(self.request("GET", path_of(name)))
 
     def status(self, name: str) -> Json:
-        return dict(self.request("GET", _path(name, "status")))
+        return dict(self.request("GET", path_of(name, "status")))
 
     def put(self, name: str, config: Json, active: bool, **checks: bool) -> Json:
         """`checks` are the query's switches, such as dry_run and validate_tables, also for `patch`."""
-        return dict(self.request("PUT", _path(name), {"active": active, "config": config}, **checks))
+        return dict(self.request("PUT", path_of(name), {"active": active, "config": config}, **checks))
 
     def patch(self, name: str, config: Json, **checks: bool) -> Json:
-        return dict(self.request("PATCH", _path(name), {"config": config}, **checks))
+        return dict(self.request("PATCH", path_of(name), {"config": config}, **checks))
 
     def start(self, name: str) -> Json:
-        return dict(self.request("POST", _path(name, "start")))
+        return dict(self.request("POST", path_of(name, "start")))
 
     def stop(self, name: str) -> Json:
-        return dict(self.request("POST", _path(name, "stop")))
+        return dict(self.request("POST", path_of(name, "stop")))
 
     def reset(
         self, name: str, source: str | None = None, tables: list[str] | None = None, force: bool = False
     ) -> Json:
         """Beware: RDI 1.19 has no `source` or `tables`, and resets them all."""
         body = {"tables": tables} if tables else None
-        return dict(self.request("POST", _path(name, "reset"), body, source=source, force=force or None))
+        return dict(self.request("POST", path_of(name, "reset"), body, source=source, force=force or None))
 
     def acknowledge(self, name: str, tables: list[str] | None, snapshot_sent: bool) -> Json:
         body = {"tables": tables, "snapshot_sent": snapshot_sent}
-        return dict(self.request("POST", _path(name, "acknowledge"), body))
+        return dict(self.request("POST", path_of(name, "acknowledge"), body))
 
     def delete(self, name: str) -> None:
-        self.request("DELETE", _path(name))
+        self.request("DELETE", path_of(name))
 
     def metric_collections(self, name: str) -> list[Json]:
-        return list(self.request("GET", _path(name, "metric-collections")))
+        return list(self.request("GET", path_of(name, "metric-collections")))
 
     def metric_collection(self, name: str, collection: str) -> Json:
-        return dict(self.request("GET", _path(name, "metric-collections", collection)))
+        return dict(self.request("GET", path_of(name, "metric-collections", collection)))
 
     def dlqs(self, name: str, **query: bool) -> Json:
-        return dict(self.request("GET", _path(name, "dlqs"), **query))
+        return dict(self.request("GET", path_of(name, "dlqs"), **query))
 
     def dlq(self, name: str, table: str, **query: bool) -> Json:
-        return dict(self.request("GET", _path(name, "dlqs", table), **query))
+        return dict(self.request("GET", path_of(name, "dlqs", table), **query))
 
     def dlq_records(self, name: str, table: str, **page: str | int) -> list[Json]:
         """`page` is limit, offset, sort_order and fields."""
-        return list(self.request("GET", _path(name, "dlqs", table, "records"), **page).get("records", []))
+        return list(self.request("GET", path_of(name, "dlqs", table, "records"), **page).get("records", []))
 
     def secrets(self, name: str, db: str | None = None) -> list[Json]:
-        return list(self.request("GET", _path(name, "secrets"), db=db))
+        return list(self.request("GET", path_of(name, "secrets"), db=db))
 
     def secret(self, name: str, key: str, db: str | None = None) -> Json:
-        return dict(self.request("GET", _path(name, "secrets", key), db=db))
+        return dict(self.request("GET", path_of(name, "secrets", key), db=db))
 
     def set_secret(
         self, name: str, key: str, value: str, kind: str, db: str | None = None, force: bool = False
     ) -> bool:
         """Returns whether the value has taken effect. If not, the pipeline has a warning that says why."""
         query = {"db": db, "force": force or None}
-        reply = self._exchange("PUT", _path(name, "secrets", key), {"value": value, "type": kind}, query)
+        reply = self._exchange("PUT", path_of(name, "secrets", key), {"value": value, "type": kind}, query)
         _content(reply)
         return "pending" not in reply.headers.get_list("OpenRDI-Secret")
 
     def delete_secret(self, name: str, key: str, db: str | None = None) -> None:
-        self.request("DELETE", _path(name, "secrets", key), db=db)
+        self.request("DELETE", path_of(name, "secrets", key), db=db)
 
     def wait_for(self, name: str, wanted: str, seconds: float) -> None:
         """Polls until the status is current and `wanted`. Raises PipelineFailed on a current error."""
@@ -212,7 +212,7 @@ def _verification(connection: Connection) -> ssl.SSLContext | bool:
         raise ConfigurationError(f"cannot load the CA certificate {connection.cacert}: {error}") from None
 
 
-def _path(pipeline: str, *parts: str) -> str:
+def path_of(pipeline: str, *parts: str) -> str:
     check_pipeline_name(pipeline)
     for part in parts:
         # These would be read as steps to another route, such as the pipeline's own.

@@ -8,14 +8,18 @@ from fastapi_offline import FastAPIOffline
 from rdi.service.api import (
     dry_run,
     errors,
+    explain,
+    health,
     inspection,
     login,
     pipelines,
     reference,
+    replay,
     secrets,
     sources,
     tables,
     targets,
+    verification,
 )
 from rdi.service.api.gate import Gate
 from rdi.service.api.models import VERSION, ErrorReply
@@ -38,9 +42,10 @@ def create_app(service: Service) -> FastAPI:
 
     # The gate checks tokens. This only marks, in the OpenAPI description, where one is needed.
     guarded = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))])
-    for module in (pipelines, tables, secrets, inspection, sources, targets, reference, dry_run):
+    of_pipelines = pipelines, tables, verification, explain, secrets, replay, inspection, sources, targets
+    for module in (*of_pipelines, reference, dry_run):
         guarded.include_router(module.router)
-    for router in (login.router, guarded, metrics.router(service)):
+    for router in (login.router, health.router, guarded, metrics.router(service)):
         app.include_router(router)
     app.add_api_route("/", lambda: RedirectResponse("/docs"), include_in_schema=False)
     return app

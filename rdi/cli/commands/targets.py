@@ -1,0 +1,5 @@
+"""The command that empties a target."""
+
+import typer
+
+app = typer.Typer()
