@@ -93,6 +93,14 @@ class Client:
         body = {"tables": tables, "snapshot_sent": snapshot_sent}
         return dict(self.request("POST", path_of(name, "acknowledge"), body))
 
+    def tables(self, name: str) -> Json:
+        return dict(self.request("GET", path_of(name, "tables")))
+
+    def catch_up(self, name: str, source: str | None, tables: list[str] | None, seconds: float) -> None:
+        """Raises an ApiError with status 504 if the targets are still behind after `seconds`."""
+        body = {"source": source, "tables": tables, "timeout_seconds": seconds}
+        self.request("POST", path_of(name, "wait"), body)
+
     def delete(self, name: str) -> None:
         self.request("DELETE", path_of(name))
 

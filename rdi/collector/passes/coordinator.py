@@ -8,6 +8,7 @@ A cycle goes like this:
         # Find the position. If the log does not reach back to it: `allows_gap`, then `missed`.
         passes.identify(identity, continues)
         # Read the log: `feed.add_rows` and `note`; between transactions `step`; once, `caught_up`.
+        # After a step that `needs_log_end`: take in the catalogs, and then `take_log_end`.
 
 A table is named schema.table. All state goes into the feed's open batch, so it is stored with the position.
 """
@@ -17,11 +18,12 @@ import select
 import time
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
-from typing import NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from rdi.collector.cycles import Context, TablesChanged
 from rdi.collector.events.rows import Rows
 from rdi.collector.passes import format_1
+from rdi.collector.passes.barriers import Barriers
 from rdi.collector.passes.courier import Courier
 from rdi.collector.passes.driver import Driver, Stamp
 from rdi.collector.passes.fetches import Fetches
@@ -34,7 +36,7 @@ from rdi.collector.sink.writer import SinkSettings
 from rdi.collector.tables.captured import CapturedTable
 from rdi.collector.tables.survey import Survey
 from rdi.errors import Trouble
-from rdi.store.streams.requests import Fetch
+from rdi.store.streams.requests import Barrier, Fetch
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,8 @@ class Coordinator:
         self._ahead = format_1.marks_ahead(self._feed.stored)
         self._courier = Courier(driver, self._requests.bell.ring, settings.streams)
         self._fetches = Fetches(self._ledger, self._courier, self._requests)
+        own_keys = context.deployment.keys.of_source(context.source)
+        self._barriers = Barriers(self._ledger, self._requests, own_keys, driver.has_reached)
         sink = SinkSettings.of(context.source, context.deployment.pipeline.config.sources[context.source])
         most_bytes = sink.backlog_bytes // _BACKLOG_PARTS
         self._scheduler = Scheduler(self._ledger, self._courier, most_bytes, self._wake_at)
@@ -194,7 +198,8 @@ class Coordinator:
         It is cheap when there is nothing to do. Returns the seconds after which it is due at the latest.
         """
         bell, now = self._requests.bell, time.monotonic()
-        if now < self._due and not bell.has_rung and not self._courier.waits_for_log:
+        waits_for_log = self._courier.waits_for_log or self._barriers.wait_for_log
+        if now < self._due and not bell.has_rung and not waits_for_log:
             return self._due - now
         bell.clear()
         self._due = now + _IDLE_SECONDS
@@ -205,6 +210,17 @@ class Coordinator:
         self._ledger.is_streaming = self._settings.streams
         self._report()
         return max(0, self._due - time.monotonic())
+
+    @property
+    def needs_log_end(self) -> bool:
+        """Whether a barrier has come, which has to wait for all that is committed by now."""
+        return self._has_caught_up and self._barriers.need_place
+
+    def take_log_end(self, place: Any) -> float:
+        """`place` is as in a view. It also takes a step, and returns as that does."""
+        self._barriers.place(place)
+        self._due = 0
+        return self.step()
 
     def fileno(self) -> int:
         """Readable when a step is due early. Only a step clears that, so ignore it within a transaction."""
@@ -226,6 +242,9 @@ class Coordinator:
         """Fetches are taken before the log has caught up, so that too many become a pass."""
         fetches, prefix = [], f"{self._settings.source}."
         for entry, request in self._requests.waiting().items():
+            if isinstance(request, Barrier):
+                self._barriers.take(entry, request)
+                continue
             self._feed.status.caught_up = self._feed.status.finished = False
             if isinstance(request, Fetch):
                 fetches.append((entry, request.table.removeprefix(prefix), request))
@@ -244,7 +263,8 @@ class Coordinator:
         if courier.deliver():
             self._wake_at(now)
         self._scheduler.send_spooled(now)
-        if courier.waits_for_log or not self._fetches.is_idle:
+        self._barriers.serve()
+        if courier.waits_for_log or self._barriers.wait_for_log or not self._fetches.is_idle:
             self._wake_at(now + POLL_SECONDS)
 
     def _start_query(self) -> None:
@@ -261,9 +281,7 @@ class Coordinator:
 
     def _report(self) -> None:
         ledger, status = self._ledger, self._feed.status
-        owed = (
-            name for name in ledger.pending if not (ledger.waits_for_user(name) or ledger.is_unreadable(name))
-        )
+        owed = ledger.copying()
         first = next(owed, None)
         is_copying = first and any(
             ledger.tables[name].orders[0].mode == "copy" for name in chain([first], owed)

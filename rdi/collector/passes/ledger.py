@@ -1,7 +1,7 @@
 """The source's tables with the passes that each is owed. All changes go into the feed's open batch."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import get_args
 
 import msgspec
@@ -83,6 +83,10 @@ class Ledger:
         table = self.tables[name]
         is_heir_unreadable = self.is_unreadable(table.renamed_to)
         return table.standing in ("waiting", "jobless") or self.awaits_heir(name) or is_heir_unreadable
+
+    def copying(self) -> Iterator[str]:
+        """The tables that are owed a pass which needs nothing from the user."""
+        return (name for name in self.pending if not (self.waits_for_user(name) or self.is_unreadable(name)))
 
     def source_of(self, name: str) -> MarkSource:
         table, origin = self.tables[name], self._origin

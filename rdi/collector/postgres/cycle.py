@@ -23,7 +23,7 @@ from rdi.collector.postgres.publication.upkeep import (
 )
 from rdi.collector.postgres.publication.withdrawal import withdraw_harmful
 from rdi.collector.postgres.reading import admission
-from rdi.collector.postgres.reading.places import log_end
+from rdi.collector.postgres.reading.places import LogEnd, log_end
 from rdi.collector.postgres.reading.reader import Reader
 from rdi.collector.postgres.replication.changes import Changes
 from rdi.collector.postgres.replication.standbys import named_as_standby
@@ -158,6 +158,12 @@ class _Streaming:
         if lsn >= self._looked_lsn and self._look():
             self._admit()
 
+    def _look_to_the_end(self) -> LogEnd:
+        """DDL is not in the log, so the catalogs are looked at too, unless nothing was logged since."""
+        end = LogEnd.now(self._catalog)
+        self._look_past(end.lsn - 1)
+        return LogEnd.now(self._catalog) if self._new_files.are_in_doubt else end
+
     def step(self) -> float:
         if time.monotonic() >= self._look_at:
             self._look_past(float("inf"))
@@ -172,6 +178,8 @@ class _Streaming:
             self._stream.save_position()
             self._passes.caught_up()
         seconds = self._passes.step()
+        if self._passes.needs_log_end:
+            seconds = self._passes.take_log_end(self._look_to_the_end())
         return min(seconds, admission.POLL_SECONDS) if self._admission.is_waiting else seconds
 
     def fileno(self) -> int:

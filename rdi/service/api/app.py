@@ -26,6 +26,7 @@ from rdi.service.api.models import VERSION, ErrorReply
 from rdi.service.api.throttle import Throttle
 from rdi.service.metrics import routes as metrics
 from rdi.service.service import Service
+from rdi.service.waits import Waits
 
 
 def create_app(service: Service) -> FastAPI:
@@ -36,6 +37,7 @@ def create_app(service: Service) -> FastAPI:
     )  # fmt: skip
     app.state.service = service
     app.state.tokens = tokens = login.Tokens()
+    app.state.waits = Waits(service)
     app.state.throttle = Throttle()
     app.add_middleware(Gate, tokens=tokens, has_password=bool(service.database.password))
     errors.install(app)

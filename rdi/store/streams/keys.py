@@ -49,6 +49,7 @@ class Keys:
     losses = _OwnKey("losses")  # what the witness has found, for the processor to act on
     markers = _OwnKey("markers")  # what each target's markers must hold at least
     requests = _OwnKey("requests")  # a source's
+    sweeps = _OwnKey("sweeps")  # the streams whose table has keys that are being removed
     news = _OwnKey("news")  # a stream that wakes the reader when a table's stream is created
 
     def of_source(self, source: str) -> "Keys":
@@ -74,6 +75,9 @@ class Keys:
 
     def counters(self, stream: str) -> str:
         return f"{self.own_prefix}counters:{stream.removeprefix(self.stream_prefix)}"
+
+    def passed(self, barrier_id: str) -> str:
+        return f"{self.own_prefix}passed:{barrier_id}"
 
     @staticmethod
     def dlq(stream: str) -> str:

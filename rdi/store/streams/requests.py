@@ -43,7 +43,18 @@ class Loss(msgspec.Struct, frozen=True, tag=True):
     reason: str
 
 
-Request = Recopy | Fetch | Loss
+class Barrier(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+    """Asks to be served only once the streams have the earlier fetches, and the passes that are due."""
+
+    id: str  # names the key by which the collector tells that it has served it
+    tables: tuple[str, ...] | None = None  # None for all of the source's
+    follows_log: bool = True  # and all that the source had committed
+
+    def covers(self, table: str) -> bool:
+        return self.tables is None or table in self.tables
+
+
+Request = Recopy | Fetch | Loss | Barrier
 
 decode_request = msgspec.json.Decoder(Request).decode
 

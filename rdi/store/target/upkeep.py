@@ -131,6 +131,7 @@ class Upkeeper:
             if (table, name) not in self._sweeps:
                 self._sweeps[table, name] = Sweep(self._targets[name], record, subject)
             if not await self._sweeps[table, name].advance(sequel):
+                commands.append(("HSET", self._keys.sweeps, subject.stream, ""))
                 return commands + marking(
                     self._keys, subject.stream, Mark("sweep", subject.origin, upkeep.of)
                 )
@@ -141,6 +142,7 @@ class Upkeeper:
                 )
             if sweep.has_freed_keys:
                 commands.append(self._copying_again(upkeep))
+        commands.append(("HDEL", self._keys.sweeps, subject.stream))
         return commands + ([conditions.sweeping_done(self._keys, table, ended.id)] if ended else [])
 
     def _copying_again(self, upkeep: Upkeep) -> Command:

@@ -60,6 +60,8 @@ class Stream:
             while True:
                 self._keep_up()
                 due_in = self._passes.step()
+                if self._passes.needs_log_end:
+                    due_in = self._passes.take_log_end(self._ask_log_end())
                 if not dump.is_ready():
                     self._feed.flush()
                     self._feed.check()
