@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from rdi.client.connection import find_connection
+from rdi.client.connection import Connection, find_connection
 from rdi.client.output import Format, remark
 from rdi.client.replies import Json, warnings_of
 from rdi.errors import ConfigurationError, RdiError
@@ -48,10 +48,14 @@ KeepOldKeys = Annotated[
 ]
 
 
+def connection_of(context: typer.Context) -> Connection:
+    return find_connection(context.obj, ask if sys.stdin.isatty() else None)
+
+
 def connect(context: typer.Context) -> "Client":
     from rdi.client.api import Client
 
-    return context.with_resource(Client(find_connection(context.obj, ask if sys.stdin.isatty() else None)))
+    return context.with_resource(Client(connection_of(context)))
 
 
 def print_warnings(pipeline: Json) -> None:

@@ -2,12 +2,40 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import typer
 
 Rows = Iterable[Sequence[object]]
 Format = Literal["table", "json", "yaml"]
+
+
+class Section(NamedTuple):
+    """A part of a command's output, as lines that are safe to print."""
+
+    title: str  # empty for the fields at the top
+    headings: list[str]  # of a table, and the rule under them
+    rows: list[str]
+    note: str = ""  # follows the title
+
+    def lines(self) -> list[str]:
+        if not self.title:
+            return self.rows
+        title = f"{self.title}: {self.note}".rstrip()
+        return ["", title, *(f"  {line}" for line in (*self.headings, *self.rows))]
+
+
+def fields_section(fields: Mapping[str, object]) -> Section:
+    return Section("", [], _aligned([f"{name}:", _cell(value)] for name, value in fields.items()))
+
+
+def table_section(title: str, headings: Sequence[str], rows: Rows) -> Section:
+    lines = _table(headings, rows)
+    return Section(title, lines[:2], lines[2:])
+
+
+def text_section(title: str, paragraphs: Iterable[str]) -> Section:
+    return Section(title, [], [_printable(line) for each in paragraphs for line in each.split("\n")])
 
 
 def say(text: str) -> None:
@@ -29,14 +57,19 @@ def show(data: object, form: Format, headings: Sequence[str], rows: Rows) -> Non
         say("\n".join(_table(headings, rows)))
 
 
+def show_sections(sections: Iterable[Section]) -> None:
+    for section in sections:
+        if section.rows:
+            say("\n".join(section.lines()))
+
+
 def show_fields(fields: Mapping[str, object]) -> None:
-    say("\n".join(_aligned([f"{name}:", _cell(value)] for name, value in fields.items())))
+    show_sections([fields_section(fields)])
 
 
 def show_section(title: str, headings: Sequence[str], rows: Rows) -> None:
     """Prints a table under a title, or nothing if there are no rows."""
-    if rows := list(rows):
-        say("\n  ".join([f"\n{title}:", *_table(headings, rows)]))
+    show_sections([table_section(title, headings, rows)])
 
 
 def _table(headings: Sequence[str], rows: Rows) -> list[str]:

@@ -8,6 +8,7 @@ read and written under `_records_lock`, which is taken first.
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as with_fields
 from functools import partial
@@ -44,6 +45,7 @@ log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 10
 _LEASE_TIMEOUT_SECONDS = 3  # an outage shows in the status after it
 _LOCK_TIMEOUT_SECONDS = 20  # how long a change waits for those before it
+STALLED_SECONDS = 30  # of a supervision loop that has not come round
 
 
 class Service:
@@ -69,6 +71,16 @@ class Service:
         self._has_loaded = False
         self._eviction = EvictionWatch(self._quick_client)
         self._must_load = False
+        self._supervised_at = time.monotonic()
+
+    @property
+    def is_supervising(self) -> bool:
+        return time.monotonic() < self._supervised_at + STALLED_SECONDS
+
+    @property
+    def reaches_database(self) -> bool:
+        """As of the last `refresh`."""
+        return self._outage is None
 
     def names(self) -> list[str]:
         with self._lock:
@@ -255,6 +267,7 @@ class Service:
             for supervisor in self._retired:
                 supervisor.step({})
             self._retired = [supervisor for supervisor in self._retired if supervisor.members]
+        self._supervised_at = time.monotonic()
 
     def refresh(self) -> None:
         """Renews the lease, reloads the records when needed, and checks for loss.

@@ -279,5 +279,5 @@ class Controller:
         return View(
             self._name, self.record.active, self.record.document, self.keys, self._pipeline,
             status, changed_at, current, errors, components, self._warnings(), self._lag.watermarks,
-            self.record.options, self.record_id,
+            self._lag.traffic, self.record.options, self.record_id,
         )  # fmt: skip

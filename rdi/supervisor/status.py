@@ -9,6 +9,7 @@ from rdi.pipeline.model import Pipeline
 from rdi.report import Report
 from rdi.store.streams.keys import Keys
 from rdi.supervisor.monitors.lag import Watermarks
+from rdi.supervisor.monitors.traffic import Traffic
 from rdi.supervisor.processes.components import Component
 from rdi.supervisor.processes.supervisor import Supervised
 from rdi.supervisor.record import DeployOptions
@@ -40,6 +41,7 @@ class View:
     components: list[ComponentView]
     warnings: list[Trouble]  # wrong, but no reason to stop the pipeline
     watermarks: Watermarks
+    traffic: Traffic
     options: DeployOptions
     record_id: str
 

@@ -103,7 +103,9 @@ def test_a_pipeline_that_moves_to_flink(service, pipeline):
     assert (metrics["type"], metrics["streams"][ITEM]["total"]) == ("flink", 5)
     assert metrics["performance"]["completed_checkpoints"] >= 1
     described = service.cli("describe").stdout
-    assert all(each in described for each in ("flink-processor", ITEM, "Completed Checkpoints"))
+    assert all(each in described for each in ("flink-processor", ITEM, "Completed Checkpoints", "ms/s"))
+    assert metrics["traffic"]["records_per_sec"] == metrics["streams"][ITEM]["records_per_sec"] >= 0
+    assert metrics["metrics_path"] == "/processor/metrics"
     assert ITEM in service.cli("list-dlqs").stdout
 
     pipeline.target.kill()

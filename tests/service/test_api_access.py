@@ -54,7 +54,8 @@ def test_only_the_public_routes_answer_without_a_token(service):
             for method in paths[path]
             if anonymous.request(method, re.sub(r"{\w+}", "default", path)).status_code != 401
         }
-        assert {path for path in answering if not path.endswith("/metrics")} == {LOGIN, "/api/v2/info"}
+        public = {LOGIN, "/api/v2/info", "/healthz", "/readyz"}
+        assert {path for path in answering if not path.endswith("/metrics")} == public
         assert anonymous.get("/operator/metrics").status_code == 200
 
         page = anonymous.get("/", follow_redirects=True).text

@@ -24,6 +24,8 @@ _PUBLIC = re.compile(
     | GET\ (/operator | (/[\w-]+)?/(processor | metrics-exporter | collector-[\w-]+))?/metrics/?""",
     re.VERBOSE,
 )
+# A probe names the machine by its address. Whatever the Host, their replies give nothing away.
+_PROBE = re.compile(r"(GET|HEAD) /(healthz|readyz)")
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
@@ -50,10 +52,13 @@ class Gate:
         return await self._app(scope, receive_again, send)
 
     async def _admit(self, request: Request) -> bytes:
+        route = f"{request.method} {request.scope['path']}"
+        if _PROBE.fullmatch(route):
+            return await _json_body(request, MAX_ANONYMOUS_BODY_BYTES)
         # With no password to stop it, a web page could log in by pointing its own name at 127.0.0.1.
         if not self._has_password and not _LOOPBACK.fullmatch(request.headers.get("host", "")):
             raise HTTPException(403, "the RDI database has no password, so the Host must be localhost")
-        if _PUBLIC.fullmatch(f"{request.method} {request.scope['path']}"):
+        if _PUBLIC.fullmatch(route):
             return await _json_body(request, MAX_ANONYMOUS_BODY_BYTES)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not self._tokens.is_valid(token):

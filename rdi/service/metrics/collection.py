@@ -9,13 +9,15 @@ import msgspec
 from pydantic import BaseModel
 
 from rdi.flink.metrics import ANY_TARGET, BACK_PRESSURED, BUSY, IDLE
+from rdi.pipeline.names import DEFAULT_PIPELINE
 from rdi.report import Processing
 from rdi.service.metrics.facts import CollectorFacts, ProcessorFacts
 from rdi.service.service import Service
 from rdi.service.tables import table_of
 from rdi.store.streams.overview import Stream
+from rdi.supervisor.monitors.traffic import Rates
 from rdi.supervisor.probe import Probe
-from rdi.supervisor.processes.components import FLINK_PROCESSOR
+from rdi.supervisor.processes.components import FLINK_PROCESSOR, PROCESSOR
 from rdi.supervisor.status import ComponentView, View
 from rdi.supervisor.table_states import TableState
 
@@ -57,10 +59,17 @@ def collections(service: Service, view: View) -> list[Collection]:
         Collection(
             name=each.name,
             component=each.name,
-            metrics=_collector(*collectors[each.name]) if each.source else _processor(processors(), each),
+            metrics=(_collector(*collectors[each.name]) if each.source else _processor(processors(), each))
+            | {"metrics_path": _metrics_path(view, each)},
         )
         for each in view.components
     ]
+
+
+def _metrics_path(view: View, component: ComponentView) -> str:
+    """Where Prometheus finds the component's metrics."""
+    prefix = "" if view.name == DEFAULT_PIPELINE else f"/{view.name}"
+    return f"{prefix}/{component.name if component.source else PROCESSOR}/metrics"
 
 
 def _position(service: Service, view: View, source: str) -> Probe[str | None]:
@@ -70,27 +79,37 @@ def _position(service: Service, view: View, source: str) -> Probe[str | None]:
 
 def _processor(facts: ProcessorFacts, component: ComponentView) -> dict[str, Any]:
     is_flink, streams = component is facts.flink, facts.streams
+    rates = facts.rates.by_table if facts.rates else {}
     return {
         "type": "flink" if is_flink else "classic",
         "connections": {name: {"connected": answers} for name, answers in facts.connections.items()},
-        "streams": None if streams is None else {name: _stream(each) for name, each in streams.items()},
+        "streams": None
+        if streams is None
+        else {name: _stream(each, rates.get(name)) for name, each in streams.items()},
         "table_states": None if facts.tables is None else _tables(facts.tables),
         "performance": _flink_performance(facts) if is_flink else _performance(facts.processing),
         "lag_ms": facts.lag_ms,
+        "traffic": facts.rates and _traffic(facts.rates),
+        "hash_tag": facts.view.keys.tag,
     } | _database_error(facts.error)
+
+
+def _traffic(rates: Rates) -> dict[str, float]:
+    return {"records_per_sec": round(sum(rates.by_table.values()), 2), "seconds": round(rates.seconds, 2)}
 
 
 def _tables(tables: dict[str, TableState]) -> dict[str, Any]:
     return {name: table_of(each).model_dump(exclude_none=True) for name, each in tables.items()}
 
 
-def _stream(stream: Stream) -> dict[str, Any]:
+def _stream(stream: Stream, rate: float | None) -> dict[str, Any]:
     arrival = stream.counts.last_arrival
     counts = msgspec.structs.asdict(stream.counts)
     del counts["rejected_before_reset"]
     return counts | {
         "last_arrival": datetime.fromtimestamp(arrival / 1000, UTC).isoformat() if arrival else None,
         "lag_ms": stream.lag_ms,
+        "records_per_sec": rate and round(rate, 2),
     }
 
 

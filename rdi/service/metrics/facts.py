@@ -16,6 +16,7 @@ from rdi.store.meter import now_ms
 from rdi.store.streams import overview
 from rdi.store.streams.keys import GROUP, Keys, is_text
 from rdi.supervisor import table_states
+from rdi.supervisor.monitors.traffic import Rates
 from rdi.supervisor.probe import PROBE_TIMEOUT_SECONDS, Probe
 from rdi.supervisor.processes.components import FLINK_PROCESSOR, PROCESSOR, collector_name
 from rdi.supervisor.status import ComponentView, View
@@ -49,6 +50,7 @@ class ProcessorFacts:
         found = database.result()
         self.streams = found[0] if found else None
         self.tables = found[1] if found else None
+        self.rates = found[2] if found else None
         self.error = database.error
         self.connections = {name: bool(ping.result()) for name, ping in pings.items()}
 
@@ -117,9 +119,13 @@ def _component(view: View, name: str) -> ComponentView | None:
     return next((component for component in view.components if component.name == name), None)
 
 
-def _read_tables(client: Client, view: View) -> tuple[dict[str, overview.Stream], dict[str, TableState]]:
+def _read_tables(
+    client: Client, view: View
+) -> tuple[dict[str, overview.Stream], dict[str, TableState], Rates | None]:
     streams = overview.streams(client, view.keys)
-    return streams, table_states.read(client, view, {name: each.counts for name, each in streams.items()})
+    rates = view.traffic.rates(streams)  # at once, as other reads may keep us waiting
+    counts = {name: each.counts for name, each in streams.items()}
+    return streams, table_states.read(client, view, counts), rates
 
 
 def _read_progress(client: Client, keys: Keys) -> tuple[Tally, int]:

@@ -16,6 +16,7 @@ from rdi.report import Collecting, Report
 from rdi.store.meter import now_ms
 from rdi.store.streams import overview
 from rdi.store.streams.keys import Keys
+from rdi.supervisor.monitors.traffic import Traffic
 from rdi.supervisor.probe import Probe
 from rdi.supervisor.processes.components import Component
 from rdi.supervisor.processes.supervisor import Supervised
@@ -69,10 +70,11 @@ class _Stage:
 
 
 class LagMonitor:
-    """Tracks watermarks and stalls across restarts of the processes. It never waits for a server."""
+    """Tracks watermarks, stalls and traffic across restarts of the processes. It never waits for a server."""
 
     def __init__(self, name: str, client: Client, keys: Keys) -> None:
         self.watermarks = Watermarks()
+        self.traffic = Traffic()
         self._read_streams = partial(overview.streams, client, keys)
         self._name = name
         self._collectors: dict[str, _Stage] = {}
@@ -104,6 +106,7 @@ class LagMonitor:
             poll, self._poll = self._poll, None  # first, or an unexpected error would recur at each step
             self._streams = poll.result()
             if self._streams is not None:
+                self.traffic = self.traffic.with_sample(self._streams)
                 lags = (stream.lag_ms for stream in self._streams.values())
                 self._processor.watermark_ms = now_ms() - max(lags, default=0)
         if not self._poll and time.monotonic() >= self._poll_at:
