@@ -32,7 +32,7 @@ from rdi.service.secrets.variables import Offer
 from rdi.state_folder import StateFolder
 from rdi.store.meter import now_ms
 from rdi.store.streams.lease import RENEW_SECONDS
-from rdi.supervisor import repairs
+from rdi.supervisor import repairs, replay
 from rdi.supervisor.controller import Controller
 from rdi.supervisor.monitors.eviction import EvictionWatch
 from rdi.supervisor.monitors.witness import Witnesses
@@ -168,6 +168,12 @@ class Service:
         with self._changing():
             self._refuse_during_reset(name, self._changeable(name))
             return repairs.acknowledge(self.client, self._controllers[name].keys, tables, is_snapshot_sent)
+
+    def replay(self, name: str, tables: Sequence[str]) -> dict[str, replay.Replay]:
+        with self._changing():
+            self._refuse_during_reset(name, record := self._changeable(name))
+            pipeline = self.resolve.of_record(name, record, record.document)
+            return replay.replay(self.client, self._controllers[name].keys, name, pipeline, tables)
 
     @staticmethod
     def _refuse_during_reset(name: str, record: Record) -> None:

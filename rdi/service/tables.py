@@ -25,15 +25,24 @@ class Problem(BaseModel):
     remediation: Message | None
 
 
+class Rejected(BaseModel):
+    records: int
+    rows: int = Field(description="Whose keys may be out of date")
+    exact: bool = Field(description="If false, there may be more rows")
+
+
 class Table(BaseModel):
     state: State
     copying: Copy | None
     problems: list[Problem]
+    rejected: Rejected | None = None
 
 
 def table_of(table: TableState) -> Table:
+    own = table.rejections
     return Table(
         state=table.state,
         copying=Copy(**msgspec.structs.asdict(table.copy)) if table.copy else None,
         problems=[Problem(message=each.message, remediation=each.remedy) for each in table.problems],
+        rejected=Rejected(records=own.records, rows=own.rows, exact=own.is_exact) if own else None,
     )

@@ -11,7 +11,7 @@ from rdi.pipeline.model import Pipeline
 from rdi.pipeline.problems import closest
 from rdi.redis.client import Client
 from rdi.store.repairs.asking import SOURCES_ROWS, asking, snapshot_sent
-from rdi.store.streams import cleanup, known_tables, overview, scripts
+from rdi.store.streams import cleanup, known_tables, overview, rejections, scripts
 from rdi.store.streams.conditions import ANY_EXTERNAL, Command, clearing, progressing
 from rdi.store.streams.keys import Keys
 from rdi.store.streams.requests import Recopy, posting
@@ -55,14 +55,14 @@ def reset_tables(
     for name in tables:
         stream = stored.known[name].stream if name in stored.known else keys.stream_prefix + name
         if (counts := counted.get(stream.removeprefix(keys.stream_prefix))) and counts.rejected:
-            commands.append(("HSET", keys.counters(stream), "rejected_before_reset", str(counts.rejected)))
+            commands.append(rejections.settling(keys, stream, counts.rejected))
     recopy = Recopy("reset", _REASON, is_forced=is_forced)
     for collected in pipeline.config.collected:  # also for tables that the processor has yet to see
         if own := tuple(name for name in tables if source_of(name) == collected):
             commands.append(posting(keys, collected, replace(recopy, tables=own)))
     known = (stored.known[name] for name in tables if name in stored.known)
     external = [each for each in known if each.table.source not in pipeline.config.collected]
-    _send(client, keys, commands + asking(keys, pipeline, external, recopy))
+    send(client, keys, commands + asking(keys, pipeline, external, recopy))
 
 
 def reset_running(
@@ -77,7 +77,7 @@ def reset_running(
         for each in known_tables.read(client, keys).values()
         if source in (None, each.table.source) and known_tables.is_external(pipeline, each.table)
     ]
-    _send(client, keys, commands + asking(keys, pipeline, external, recopy))
+    send(client, keys, commands + asking(keys, pipeline, external, recopy))
 
 
 def history_at_stake(client: Client, keys: Keys, pipeline: Pipeline, source: str | None) -> set[str]:
@@ -96,7 +96,7 @@ def history_at_stake(client: Client, keys: Keys, pipeline: Pipeline, source: str
         is_concerned = source in (None, each.table.source) and known_tables.is_external(pipeline, each.table)
         if is_concerned and str(each.table) not in known and overview.has_rows(client, each.stream):
             commands.append(known_tables.storing(keys, each))
-    _send(client, keys, commands)
+    send(client, keys, commands)
     return at_stake | waiting | losses.keys() | (written if ANY_EXTERNAL in losses else set())
 
 
@@ -122,7 +122,7 @@ def ask_after_teardown(
     for each in tables:
         if each.table.source not in collected:
             commands += asking(keys, pipeline, [each], replace(recopy, has_gap=each.stream in lost))
-    _send(client, keys, commands)
+    send(client, keys, commands)
 
 
 def acknowledge(client: Client, keys: Keys, wanted: Iterable[str], is_snapshot_sent: bool) -> Acknowledged:
@@ -144,11 +144,12 @@ def acknowledge(client: Client, keys: Keys, wanted: Iterable[str], is_snapshot_s
                 f"the table {name} does not wait for an external source's snapshot",
                 "reset it first, and then have the source send its rows",
             )
-    _send(client, keys, commands)
+    send(client, keys, commands)
     return done
 
 
-def _send(client: Client, keys: Keys, commands: list[Command]) -> None:
+def send(client: Client, keys: Keys, commands: list[Command]) -> None:
+    """Runs the commands together."""
     if commands:
         names = [keys.meta, *dict.fromkeys(command[1] for command in commands)]
         client.eval(scripts.RUN_UNOWNED.source, len(names), *names, "", msgspec.json.encode(commands))

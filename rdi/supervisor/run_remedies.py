@@ -8,7 +8,7 @@ from pathlib import Path
 from rdi.errors import Trouble
 from rdi.store.streams.keys import Keys
 
-_COMMAND = re.compile(r"`redis-di (\S+) (\S+) ([^`]+)`")
+_COMMAND = re.compile(r"""`redis-di (\S+) ((?:'[^']*'|"'")+|\S+) ([^`]+)`""")  # the name may be quoted
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,11 @@ class RunRemedies:
             return f"`redis-di run` anew with `--reset {flags}`"
         if command == "start":
             return "`redis-di run` anew with that source's `active: true`"
+        if command == "replay-dlq":
+            return f"`redis-di run` anew with `--reset --table {name}`"
         if command == "list-dlq-records":
-            return f"the stream `{self._keys.dlq(self._keys.stream_prefix + name)}` of the RDI database"
+            queue = self._keys.dlq(self._keys.stream_prefix + shlex.split(name)[0])
+            return f"the stream `{queue}` of the RDI database"
         if command == "acknowledge" and self._url_file:
             variable = f"RDI_REDIS_URL=$(cat {shlex.quote(str(self._url_file.absolute()))})"
             return f"`{variable} {found[0].strip('`')}` while `redis-di run` is running"

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -10,17 +11,20 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from rdi.collector.passes.forecast import forecast_unsurveyed
+from rdi.collector.passes.nests import job_of
 from rdi.collector.passes.state import TABLE_PREFIX
 from rdi.collector.registry import is_native
-from rdi.errors import Trouble
+from rdi.errors import ConfigurationError, Trouble
+from rdi.pipeline.model import Pipeline
 from rdi.redis.client import Client
 from rdi.store.meter import arrival_ms, now_ms
 from rdi.store.repairs import changed_jobs
 from rdi.store.repairs.asking import SOURCES_ROWS
-from rdi.store.streams import known_tables
+from rdi.store.streams import known_tables, rejections
 from rdi.store.streams.conditions import ANY_EXTERNAL, PASS, RESET_TABLE, SWEPT, Progress
 from rdi.store.streams.keys import Keys
 from rdi.store.streams.overview import Statistics
+from rdi.store.streams.rejections import Rejections
 from rdi.store.streams.requests import FIELD, Fetch, Loss, Recopy, Request, decode_request
 from rdi.supervisor.status import View
 
@@ -52,6 +56,7 @@ class TableState:
     problems: list[Trouble] = field(default_factory=list)
     is_stuck: bool = False  # a copy is due, and cannot end until the user acts
     is_fetching: bool = False
+    rejections: Rejections | None = None  # that nothing has made up for
 
     @property
     def state(self) -> State:
@@ -124,18 +129,21 @@ def _decoded(entries: list[tuple[str, dict[str, str]]]) -> dict[str, Request]:
 
 def read(client: Client, view: View, statistics: Mapping[str, Statistics]) -> dict[str, TableState]:
     """By name, sorted. The number of round trips does not grow with the tables."""
+    # Before the requests, into which a replay turns them.
+    unsettled = [name for name, each in statistics.items() if each.rejected > each.rejected_before_reset]
+    rejected = rejections.read(client, view.keys, unsettled)
     stored = Stored.read(client, view.keys, view.pipeline.config.collected if view.pipeline else ())
     table_of = {each.stream: name for name, each in stored.known.items()}
     rejecting = {
-        table_of.get(view.keys.stream_prefix + stream, stream): (stream, counts)
-        for stream, counts in statistics.items()
-        if counts.rejected > counts.rejected_before_reset
+        table_of.get(view.keys.stream_prefix + stream, stream): stream
+        for stream, each in rejected.items()
+        if each.records
     }
     names = stored.names() | {name for name in rejecting if not stored.captured.get(source_of(name))}
     lost, changed = _lost(view, stored, names, table_of), _changed(client, view, stored)
     due = lost | (changed if view.options.recopies else {}) | _requested(stored)
     names |= lost.keys()
-    fetched_since = _fetched_since(stored)
+    fetched_since, watched = _fetched_since(stored), _watched(stored)
     obstacles = {source: _obstacle(view, source) for source in set(map(source_of, names))}
     states = {}
     for name in sorted(names):
@@ -145,15 +153,21 @@ def read(client: Client, view: View, statistics: Mapping[str, Statistics]) -> di
             copy = Copy(reason, "waiting")
         elif progress := stored.open_pass(name):
             copy = _copy_of(progress)
-        elif name in fetched_since and (obstacle or now_ms() > fetched_since[name] + _LATE_FETCH_MS):
-            copy = Copy(_FETCHING, "waiting")
+        is_pass = copy is not None
+        if not is_pass and name in fetched_since:
+            is_shown = name in watched or obstacle or now_ms() > fetched_since[name] + _LATE_FETCH_MS
+            copy = Copy(watched.get(name, _FETCHING), "waiting") if is_shown else None
         table = states[name] = _state_of(copy, conditions, obstacle, view.active)
+        if table.copy and not is_pass:
+            table.problems += _troubles(conditions, "stale")  # which a pass ends, and a fetch does not
         table.is_fetching = name in fetched_since and not table.is_stuck
         if name in changed and not view.options.recopies and "stale" not in conditions:
             table.problems.append(Trouble(f"{changed[name]}, in a deploy with --recopy=false", RESET_TABLE))
         table.problems += _troubles(conditions, "gap")
-        if name in rejecting:
-            table.problems.append(_rejections(*rejecting[name]))
+        if stream := rejecting.get(name):
+            can_replay = bool(view.pipeline and _can_replay(view.pipeline, name, stored))
+            table.rejections = rejected[stream]
+            table.problems.append(_rejections(stream, rejected[stream], can_replay))
         table.problems = [each.naming(view.name, name) for each in table.problems]
     return states
 
@@ -210,6 +224,12 @@ def _fetched_since(stored: Stored) -> dict[str, int]:
     return since
 
 
+def _watched(stored: Stored) -> dict[str, str]:
+    """By table, the reason for a fetch that has one."""
+    requests = (request for own in stored.requests.values() for request in own.values())
+    return {each.table: each.reason for each in requests if isinstance(each, Fetch) and each.reason}
+
+
 def _copy_of(progress: Progress) -> Copy:
     waits_for = progress.waits_for or None
     if progress.is_read:
@@ -239,9 +259,7 @@ def _state_of(
             f"a copy is due ({copy.reason}), but {obstacle.trouble.message}", obstacle.trouble.remedy
         )
         return TableState(None, [due], is_stuck=not obstacle.may_pass)
-    if copy.reason == _FETCHING:
-        return TableState(copy, _troubles(conditions, "stale"))
-    return TableState(copy)  # which ends what `stale` tells of
+    return TableState(copy)
 
 
 def _obstacle(view: View, source: str) -> _Obstacle | None:
@@ -264,13 +282,26 @@ def _troubles(conditions: Mapping[str, str], kind: str) -> list[Trouble]:
     return [msgspec.json.decode(conditions[kind], type=Trouble)] if kind in conditions else []
 
 
-def _rejections(stream: str, counts: Statistics) -> Trouble:
-    rejected = counts.rejected - counts.rejected_before_reset
-    message = "1 record was rejected" if rejected == 1 else f"{rejected:,} records were rejected"
-    if counts.dlq_dropped > counts.rejected_before_reset:  # a queue drops its oldest
-        message += ", and the dead-letter queue has overflowed"
-    remedy = (
-        f"correct the cause, which `redis-di list-dlq-records {stream} -p <pipeline>` shows, "
-        f"then {RESET_TABLE}"
-    )
-    return Trouble(message, remedy)
+def is_native_table(pipeline: Pipeline, table: str) -> bool:
+    source = pipeline.config.collected.get(source_of(table))
+    return bool(source and is_native(source))
+
+
+def _can_replay(pipeline: Pipeline, table: str, stored: Stored) -> bool:
+    job = None
+    with contextlib.suppress(ConfigurationError):  # two jobs select it, which is the cause to correct
+        job = job_of(pipeline, stored.known[table].table) if table in stored.known else None
+    only_appends = job and all(output.data_type == "stream" for output in job.output)
+    return is_native_table(pipeline, table) and not only_appends
+
+
+def _rejections(stream: str, rejected: Rejections, can_replay: bool) -> Trouble:
+    records = "1 record was" if rejected.records == 1 else f"{rejected.records:,} records were"
+    rows = f"{'' if rejected.is_exact else 'at least '}{rejected.rows:,} row{'s' * (rejected.rows != 1)}"
+    message = f"{records} rejected, so the keys of {rows} may be out of date"
+    if rejected.why_unqueued:
+        message += f" ({rejected.why_unqueued})"
+    queue = f"{shlex.quote(stream)} -p <pipeline>"
+    cause = f", which `redis-di list-dlq-records {queue}` shows" if rejected.queued else ""
+    mending = f"run `redis-di replay-dlq {queue}`" if can_replay else RESET_TABLE
+    return Trouble(message, f"correct the cause{cause}, then {mending}")

@@ -62,6 +62,7 @@ class Plan:
         probe = self._envelope(Record(0, "d", Origin(db=table.db, schema=table.schema), None, None, None))
         self._drops_deletes = dependencies.may_drop("d", probe)
         self._drops_truncates = self._drops_deletes or dependencies.may_drop("t", probe)
+        self.drops_reads = dependencies.may_drop("r", probe)  # so no pass or fetch gives what an event did
         # An archive has rows that the source no longer has.
         self.is_archive = self._drops_deletes or self._rewrites_opcode
         removals = (block.path for block in blocks if isinstance(block, RemoveField))

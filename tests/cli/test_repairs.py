@@ -60,7 +60,8 @@ def test_a_reset_stops_nothing_and_a_delete_leaves_only_the_rows(cli, service, p
     settled(service, ITEM)
     described = cli("describe")
     assert f"Out of date:\n  {ITEM}: 1 record was rejected" in described.out
-    assert f"{ITEM} out of date - 1 record was rejected".split() in described.rows
+    reason = "1 record was rejected, so the keys of 1 row may be out of date"
+    assert f"{ITEM} out of date - {reason}".split() in described.rows
     assert (
         f'rdi_table_state{{data_source="{ITEM}",state="out_of_date"}} 1' in service.api.get("/metrics").text
     )

@@ -181,10 +181,16 @@ def test_rejected_records_count_until_the_table_is_reset(states):
         found = states(("XADD", stream, "MAXLEN", 0, "*", "a", "b"), ("HSET", KEYS.counters(stream), *counts))
         return [each.message for each in found[ITEM].problems]
 
-    assert message("rejected", 3) == ["3 records were rejected"]
+    assert message("rejected", 3)[0].startswith("3 records were rejected, so the keys of at least 1 row may")
     assert "overflowed" in message("dlq_dropped", 1)[0]
     assert message("rejected_before_reset", 3) == []
-    assert message("rejected", 4) == ["1 record was rejected"]
+    assert message("rejected", 4)[0].startswith("1 record was rejected")
+
+
+def test_a_replay_shows_at_once_and_hides_no_other_reason(states):
+    replayed = states(posting(KEYS, "pg", msgspec.structs.replace(FETCH, reason="replayed")))[ITEM]
+    assert (replayed.state, replayed.copy) == ("copying", Copy("replayed", "waiting"))
+    assert states(conditions.setting(KEYS, "stale", ITEM, WHY))[ITEM].problems == [WHY]
 
 
 def test_two_thousand_tables_take_no_more_commands_than_two(states, rdi_db):

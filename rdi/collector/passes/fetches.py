@@ -56,14 +56,18 @@ class _Batch:
         self._own = deque(_lookups(kind.table, kind.columns, values))
         # The merge adds no row, so a query must show the change that made the processor ask.
         self._causes = {table: courier.journals[table].stamps() for table in self.tables}
-        self._unwritten: dict[str, int] = {}  # by child: the entries that must be written first
+        self._unwritten: dict[str, int] = {}  # by table: the entries that must be written first
+        self._is_watched = any(fetch.reason for fetch in asked.values())
 
     @property
     def is_done(self) -> bool:
-        return not (self._children or self._own)
+        return not (self._children or self._own) and self._is_written()
+
+    def _is_written(self) -> bool:
+        return all(self._ledger.is_written(*each) for each in self._unwritten.items())
 
     def next_query(self) -> Query | None:
-        if not self._children and not all(self._ledger.is_written(*each) for each in self._unwritten.items()):
+        if not (self._children or (self._own and self._is_written())):
             return None
         table, columns, values = (self._children or self._own)[0]
         return Query(table, lambda read: read.fetch(columns, values))
@@ -83,7 +87,7 @@ class _Batch:
             if rows.new:
                 feed.add_rows(table, rows, Reading("fetch"))
         errand.close()
-        if self._children:
+        if self._children or (self._is_watched and len(self._own) == 1):
             self._unwritten[table] = feed.sent(table)
         (self._children or self._own).popleft()
         self.is_with_courier, self.retry = False, Retry()

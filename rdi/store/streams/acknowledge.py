@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import msgspec
+from xxhash import xxh3_64_hexdigest
 
 from rdi.pipeline.config import Processors
 from rdi.redis.link import Link
@@ -18,12 +19,14 @@ from rdi.store.streams.keys import GROUP, is_text
 from rdi.store.streams.lease import Ownership, owned
 from rdi.store.streams.notes import running
 from rdi.transform.batch import DUPLICATE, FILTERED, Batch, Fault, Prepared
-from rdi.transform.events.decoder import peek_event
+from rdi.transform.events.decoder import is_null, peek_event
 from rdi.transform.events.single_events import Event, events_of
 
 log = logging.getLogger(__name__)
 
 _KEPT_KEY_BYTES = 1000
+_MOST_COUNTED_ROWS = 10_000
+_FINGERPRINT_DIGITS = 12  # as in lua/count_rows.lua
 _COUNTER_OF = {
     "r": "inserted",
     "c": "inserted",
@@ -56,20 +59,22 @@ class Acknowledger:
         counts, rejections = _counts(written), []
         if written.faults:
             _log_faults(written)
-        if written.faults and settings.error_handling == "dlq":
-            faults = sorted(written.faults.items())[-settings.dlq_max_messages :]
+        faults = list(_with_events(batch, sorted(written.faults.items())[-settings.dlq_max_messages :]))
+        if settings.error_handling == "dlq":
             rejections = [
-                _within_size(_rejection(*event, fault), settings.dlq_max_bytes)
-                for event, fault in _with_events(batch, faults)
+                _within_size(_rejection(*event, fault), settings.dlq_max_bytes) for event, fault in faults
             ]
             counts[DROPPED] = len(written.faults) - len(faults)
+        rows = (xxh3_64_hexdigest(key)[:_FINGERPRINT_DIGITS] for (key, _), _ in faults if not is_null(key))
         arrival, sequence = batch.last_id.split("-")
         dlq = keys.dlq(batch.stream)
         command = scripts.ACKNOWLEDGE.inline(
-            [keys.meta, batch.stream, dlq, keys.counters(batch.stream), keys.due, keys.surplus],
+            [keys.meta, batch.stream, dlq, keys.counters(batch.stream), keys.due, keys.surplus,
+             keys.rejected_rows],
             self._ownership.token, GROUP, batch.consumer, f"{arrival}-{int(sequence) + 1}", arrival,
             msgspec.json.encode({name: count for name, count in counts.items() if count > 0}),
             batch.rows - len(batch.keys),
+            "".join(rows), min(settings.dlq_max_messages, _MOST_COUNTED_ROWS),
             2 * len(rejections[0]) if rejections else 1,
             *(word for fields in rejections for pair in fields.items() for word in pair),
         )  # fmt: skip

@@ -24,7 +24,8 @@ def remove_pipeline(client: Client, keys: Keys, for_good: bool = False) -> None:
 def remove_source(client: Client, keys: Keys, source: str, for_good: bool = False) -> None:
     tables, streams = f"{source}.", f"{keys.stream_prefix}{source}."
     # `due` goes first, or the streams' removal would look like a loss.
-    for key in (keys.due, keys.surplus, keys.losses, *([keys.inherited] if for_good else [])):
+    by_stream = [keys.due, keys.surplus, keys.losses, keys.rejected_rows]
+    for key in (*by_stream, *([keys.inherited] if for_good else [])):
         _remove_fields(client, key, lambda stream, _: stream.startswith(streams))
     _remove(client, [streams, keys.dlq(streams), keys.counters(streams), keys.of_source(source).own_prefix])
     _remove_conditions(client, keys, tables, for_good)

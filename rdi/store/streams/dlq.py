@@ -1,9 +1,10 @@
-"""Reads a pipeline's dead-letter queues, through an ordinary client. A queue is named as its table."""
+"""Reads and empties a pipeline's dead-letter queues. A queue is named as its table."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 
 from rdi.redis.client import UNDECODED, Client
+from rdi.store.streams.conditions import Command
 from rdi.store.streams.keys import Keys, glob_escape
 
 ENTRY_ID = "__dlq_stream_entry_id"
@@ -49,8 +50,30 @@ def records(
         yield {ENTRY_ID: entry_id.decode()} | record
 
 
-def _entries(client: Client, queue: str, newest_first: bool) -> Iterator[tuple[bytes, dict[bytes, bytes]]]:
-    command, start, end = ("XREVRANGE", b"+", b"-") if newest_first else ("XRANGE", b"-", b"+")
+def back_from(client: Client, keys: Keys, table: str, last_id: str) -> Iterator[dict[bytes, bytes]]:
+    """The records up to an id as they are stored, the newest first."""
+    entries = _entries(client, keys.dlq(keys.stream_prefix + table), True, last_id.encode())
+    return (fields for _, fields in entries)
+
+
+def removing(keys: Keys, table: str, last_id: str) -> Command:
+    """The command that removes the records up to an id. lua/bound_dlqs.lua notices, and measures anew."""
+    time, sequence = last_id.split("-")
+    return "XTRIM", keys.dlq(keys.stream_prefix + table), "MINID", f"{time}-{int(sequence) + 1}"
+
+
+def purge(client: Client, keys: Keys, tables: Collection[str]) -> dict[str, int]:
+    """Empties the queues, and tells how many records each had. Their rejections still count."""
+    requests = client.pipeline()
+    for table in tables:
+        requests.execute_command("XTRIM", keys.dlq(keys.stream_prefix + table), "MAXLEN", 0)
+    return dict(zip(tables, requests.execute(), strict=True))
+
+
+def _entries(
+    client: Client, queue: str, newest_first: bool, newest: bytes = b"+"
+) -> Iterator[tuple[bytes, dict[bytes, bytes]]]:
+    command, start, end = ("XREVRANGE", newest, b"-") if newest_first else ("XRANGE", b"-", newest)
     # As bytes, since an event may have been rejected for not being text.
     while page := client.execute_command(command, queue, start, end, "COUNT", _PAGE, **UNDECODED):
         yield from page

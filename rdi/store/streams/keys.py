@@ -43,6 +43,7 @@ class Keys:
     due = _OwnKey("due")  # how many entries each stream should hold; a shorter one has lost some
     surplus = _OwnKey("surplus")  # how many more rows than entries each stream holds
     dlq_sizes = _OwnKey("dlq-sizes")
+    rejected_rows = _OwnKey("rejected-rows")  # by stream: the fingerprints of their keys
     conditions = _OwnKey("conditions")
     tables = _OwnKey("tables")  # those that the processor has seen, with their outputs' recipes
     inherited = _OwnKey("inherited")  # the streams of format 1, until their tables' keys are on record

@@ -32,6 +32,7 @@ class Fetch(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     columns: tuple[str, ...]
     values: tuple[tuple[str, ...], ...]
     with_children: bool = False  # the rows nested in these are sent, and written, first
+    reason: str = ""  # if given, the status shows it, and the request stays until its rows are written
 
 
 class Loss(msgspec.Struct, frozen=True, tag=True):

@@ -1,5 +1,6 @@
--- KEYS: meta, stream, DLQ, counters, due, surplus. ARGV: token, group, consumer, first id to keep, arrival time,
--- counts (JSON), the batch's surplus of rows over entries, fields a rejection, then the rejections' fields.
+-- KEYS: meta, stream, DLQ, counters, due, surplus, rejected rows. ARGV: token, group, consumer, first id to keep,
+-- arrival time, counts (JSON), the batch's surplus of rows over entries, the rejected rows' fingerprints, the most
+-- rows to count, fields a rejection, then the rejections' fields.
 local stream, group, consumer = KEYS[2], ARGV[2], ARGV[3]
 local pending = redis.pcall('XPENDING', stream, group, '-', '+', 1, consumer)
 if pending.err and not string.find(pending.err, 'NOGROUP', 1, true) then
@@ -13,11 +14,16 @@ if not pending.err then
 end
 
 -- The DLQ goes first: if it fails, the script ends here with the entries still pending.
-local width = tonumber(ARGV[8])
-for at = 9, #ARGV, width do
+local width = tonumber(ARGV[10])
+for at = 11, #ARGV, width do
   redis.call('XADD', KEYS[3], '*', unpack(ARGV, at, at + width - 1))
 end
-for name, count in pairs(cjson.decode(ARGV[6])) do redis.call('HINCRBY', KEYS[4], name, count) end
+local counts = cjson.decode(ARGV[6])
+for name, count in pairs(counts) do redis.call('HINCRBY', KEYS[4], name, count) end
+if counts.rejected then
+  count_rows(KEYS[4], KEYS[7], stream, ARGV[8], tonumber(ARGV[9]))
+  if #ARGV == 10 then redis.call('HSET', KEYS[4], 'last_ignored', redis.call('HGET', KEYS[4], 'rejected')) end
+end
 redis.call('HSET', KEYS[4], 'last_arrival', ARGV[5])
 if pending.err then return 0 end -- the stream was deleted, and one in its place is not ours to trim
 

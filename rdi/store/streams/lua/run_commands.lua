@@ -5,6 +5,7 @@ local commands = {
   HDEL = function(...) redis.call('HDEL', ...) end,
   HINCRBY = function(...) redis.call('HINCRBY', ...) end,
   XADD = function(...) redis.call('XADD', ...) end,
+  XTRIM = function(...) redis.call('XTRIM', ...) end,
 }
 for _, words in ipairs(cjson.decode(ARGV[2])) do commands[words[1]](unpack(words, 2)) end
 return 1

@@ -15,7 +15,7 @@ MOST_REMOVED_UNASKED = 1000
 
 _FORCE = "if that is right, run `redis-di reset <pipeline> --table <table> --force`"
 _INCOMPLETE = Trouble("the target has not had all rows of the last pass, so no key was removed", RESET_TABLE)
-_UNSURE = Trouble(
+UNSURE = Trouble(
     "the last pass could not work out a row's key, so the keys of deleted rows were not removed",
     f"mend the job or the rejected rows, then {RESET_TABLE}",
 )
@@ -79,7 +79,7 @@ def at_end(state: State, subject: Subject, ended: Pass, runs: int, kept: Kept) -
     if not trouble:
         fates |= dict.fromkeys(doomed, Fate("condemned"))
     if not trouble and removable.keys() - fates.keys():
-        trouble = _UNSURE if ended.removes else Trouble(ended.doubt, RESET_TABLE) if ended.doubt else None
+        trouble = UNSURE if ended.removes else Trouble(ended.doubt, RESET_TABLE) if ended.doubt else None
     # Of the editions that stay, equal ones are joined, or each pass could add another.
     heirs: dict[Description, int] = {}
     for number in sorted(unseen.keys() - fates.keys(), key=lambda each: -unseen[each].count):
