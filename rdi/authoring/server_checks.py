@@ -14,10 +14,10 @@ from rdi.pipeline.problems import InvalidPipeline
 from rdi.redis.client import Client
 from rdi.redis.link import Link
 from rdi.store.checks import check_targets
-from rdi.store.eviction import evicting_policy
 from rdi.store.lookups import lookup_problems
 from rdi.store.retry import Result, Retrier
 from rdi.store.stages import Deployment, Stages
+from rdi.store.target.router import evicting_policy
 from rdi.store.target.transactions import require_wait
 
 _TIMEOUT_SECONDS = 10

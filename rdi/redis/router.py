@@ -19,7 +19,11 @@ from rdi.redis.slots import SlotMap, redirect, slot_of
 Result = TypeVar("Result")
 
 _ASKING = pack_command(("ASKING",))
-_KEY_POSITIONS = {"EVAL": 3, "XINFO": 2}  # elsewhere the key comes first, or a redirect corrects us
+_KEY_POSITIONS = {
+    "EVAL": 3,
+    "EVALSHA": 3,
+    "XINFO": 2,
+}  # elsewhere the key comes first, or a redirect corrects us
 _MAP_SECONDS = 5
 _QUICK_TRIES = 40
 # The nodes last seen behind each configured address, for when that one is down.

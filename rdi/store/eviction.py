@@ -1,13 +1,10 @@
 """Finds the outputs that an evicting target would leave partial: the next change would begin a key anew."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 
 from rdi.pipeline import jobs
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.problems import Problem
-from rdi.redis.link import Link
-from rdi.redis.resp import pack_command
 from rdi.store.stages import Stages
 from rdi.transform.outputs.key_patterns import KeySharing
 from rdi.transform.selectable import SelectableTables
@@ -16,28 +13,13 @@ from rdi.transform.tables import Table
 _OF_MANY_ROWS = {"set": "a set", "sorted_set": "a sorted set", "stream": "a stream"}
 
 
-def evicting_policy(memory: Mapping[str, object]) -> str | None:
-    """The policy by which a server evicts, if it may. `memory` is that section of INFO."""
-    policy = str(memory.get("maxmemory_policy", "noeviction"))
-    # Some managed servers have a limit and do not report it.
-    return policy if policy != "noeviction" and str(memory.get("maxmemory")) != "0" else None
-
-
 async def eviction_problems(stages: Stages) -> list[Problem]:
     pipeline, policies = stages.deployment.pipeline, {}
     for name in {spec.connection for job in pipeline.jobs for spec in job.output}:
-        link = stages.lookup_routers[name].informant
-        if policy := await stages.retry(link, partial(_policy, link)):
+        router = stages.lookup_routers[name]
+        if policy := await stages.retry(router.informant, router.evicting_policy):
             policies[name] = policy
     return list(_problems(pipeline, policies)) if policies else []
-
-
-async def _policy(link: Link) -> str | None:
-    (reply,) = await link.exchange(pack_command(("INFO", "memory")), 1)
-    if not isinstance(reply, bytes):  # INFO is forbidden or renamed
-        return None
-    lines = (line.partition(":") for line in reply.decode(errors="replace").splitlines())
-    return evicting_policy({name: value for name, _, value in lines})
 
 
 def _problems(pipeline: Pipeline, policies: Mapping[str, str]) -> Iterator[Problem]:

@@ -8,7 +8,8 @@ from msgspec import Struct, field
 
 from rdi.transform.claims import Claims, Wanted
 from rdi.transform.events.entry_keys import RUN_PREFIX, rows_in
-from rdi.transform.events.passes import MARK_KEY, MarkSource, Pass, Reading
+from rdi.transform.events.passes import MARK_KEY, MarkKind, MarkSource, Pass, Reading
+from rdi.transform.expected import Expectation
 
 # A row's outcome is its opcode or one of these.
 IGNORED, FILTERED, DUPLICATE = "", "f", "x"
@@ -89,6 +90,10 @@ class Writes(Struct, tag=True):
     if_missing: dict[int, Wanted] = {}  # by entry: what to fetch if its write is undone for a missing key
     reading: Reading | None = None
     unsure: tuple[str, ...] = ()  # the recipes that could not work out the key of a snapshot's row
+    # Where the rows are only described, each output has writes of its own, with these:
+    expectation: Expectation | None = None
+    rows: int = 0  # that were read; the first output's writes tell
+    rejected: list[tuple[str, Fault]] = []  # the same for the rows that the job rejects, with their keys
 
 
 class Truncation(Struct):
@@ -107,7 +112,7 @@ class Truncation(Struct):
 class Upkeep(Struct, tag=True):
     """A mark or a TRUNCATE, for the table's records in its targets."""
 
-    kind: Literal["begin", "end", "sweep", "gap", "truncate"]
+    kind: Literal[MarkKind, "truncate"]
     subject: Subject
     job: str
     entry: int
@@ -116,6 +121,7 @@ class Upkeep(Struct, tag=True):
     runs: int = 0
     keeps_history: bool = False  # an output has what no pass can give again
     truncations: list[Truncation] = []
+    left_out: dict[str, str] = {}  # by recipe: why a verification does not compare the output
 
 
 class Prepared(Struct):
@@ -127,3 +133,4 @@ class Prepared(Struct):
     faults: dict[int, Fault] = field(default_factory=dict)
     fetches: list[Wanted] = field(default_factory=list)
     markers: dict[str, str] = {}  # to store before this batch, and those written with it, are acknowledged
+    is_preview: bool = False  # its writes are described, and never sent

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from rdi.transform.blocks import dropped_events
 from rdi.transform.blocks.evaluation import Evaluator
@@ -87,11 +88,23 @@ class Dependencies:
         fields = self._before(block).fields(set(block.reads))
         return self.full_rows and any(path[:1] in _OF_THE_EVENT or path == ("after",) for path in fields)
 
-    def removes_rows(self, block: Filter) -> bool:
-        """Whether a row that fails the filter loses its keys: if the verdict depends on the row alone."""
+    def _judges_events(self, block: Filter) -> bool:
+        """Whether the verdict depends on more than the row."""
         expressions, has_lookup = self._before(block).expressions(set(block.reads))
         is_volatile = any(each.expression.volatile for each in (*expressions, *block.evaluators))
-        return not (block.keeps_stored or is_volatile or has_lookup or self._reads_event(block))
+        return is_volatile or has_lookup or self._reads_event(block)
+
+    @cached_property
+    def filters_events(self) -> bool:
+        return any(self._judges_events(block) for block in self.blocks if isinstance(block, Filter))
+
+    def removes_rows(self, block: Filter) -> bool:
+        """Whether a row that fails the filter loses its keys."""
+        return not (block.keeps_stored or self._judges_events(block))
+
+    def tells_events_apart(self, wanted: set[Path]) -> bool:
+        """Whether the wanted fields may differ between an update and a read of the same row."""
+        return self.full_rows and any(path[:1] in _OF_THE_EVENT for path in self.fields(wanted))
 
     def may_drop(self, op: str, envelope: Row) -> bool:
         """Whether the job's filters may single out a delete ("d") or a TRUNCATE ("t") for dropping."""

@@ -5,14 +5,26 @@ outputs then know which key or member to remove. `unwritten` deals with the reco
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
 from msgspec.structs import replace
 
 from rdi.errors import Trouble
-from rdi.transform.batch import FILTERED, Fault, KeyShape, Prepared, Subject, Truncation, Upkeep, Writes
+from rdi.transform.batch import (
+    FILTERED,
+    IGNORED,
+    Fault,
+    KeyShape,
+    Prepared,
+    Subject,
+    Truncation,
+    Upkeep,
+    Writes,
+)
 from rdi.transform.blocks.decimal_columns import DecimalColumns
 from rdi.transform.blocks.evaluation import Evaluator
 from rdi.transform.blocks.standard import Block, Filter, RemoveField
+from rdi.transform.certainty import Certainty
 from rdi.transform.dependencies import Dependencies
 from rdi.transform.events.decoder import Origin, Record
 from rdi.transform.events.passes import Mark, MarkSource, Reading
@@ -23,7 +35,7 @@ from rdi.transform.outputs.output import Output
 from rdi.transform.paths import pop_path
 from rdi.transform.tables import Table
 from rdi.transform.unwritten import Share, Unwritten, shadow_of
-from rdi.transform.values import RecordError, Row
+from rdi.transform.values import UNAVAILABLE, RecordError, Row, to_text
 
 Fresh = Callable[[list[Record]], Iterable[Record]]  # decodes records anew, since jobs change them in place
 
@@ -42,7 +54,7 @@ class Plan:
         # Why the table cannot have its default keys, given its key columns.
         self.key_trouble: Callable[[tuple[str, ...]], Trouble | None] = lambda _: None
         self._full_rows = full_rows
-        self._blocks = blocks
+        self.blocks = blocks
         self._can_fetch = can_fetch
         self._connections = list(dict.fromkeys(each.spec.connection for each in outputs))
         self._dependencies = dependencies = Dependencies(blocks, full_rows)
@@ -76,6 +88,13 @@ class Plan:
             )
             output.has_irregular_rows = output.placement.is_irregular or dependencies.builds_irregular_rows
         self._subjects: dict[Origin, Subject] = {}
+        self._certainties = {output: Certainty(dependencies, output) for output in outputs}
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """By recipe, the outputs that cannot be compared, and why."""
+        reasons = {output: each.left_out for output, each in self._certainties.items()}
+        return {output.placement.recipe: f"{output.label}: {why}" for output, why in reasons.items() if why}
 
     def _trace_destinations(self) -> None:
         """Makes each expression that feeds a destination mark the text that a null has gone into."""
@@ -104,6 +123,8 @@ class Plan:
         shares = [
             Share(each, each.effects(tuple(key or ()))) for each in self._outputs_for(records[0].reading)
         ]
+        for share in shares if _is_described(records[0], into) else ():
+            share.effects.expected = {}
         sound = [record for record in records if not record.failure]
         shadows = [shadow_of(record) for record in sound if record.before and self._needs_shadow(record)]
         excluded: set[int] = set()
@@ -128,9 +149,11 @@ class Plan:
                 outcomes[record.entry] = (
                     record.op if record.entry in unwritten.fetched else outcomes[record.entry] or FILTERED
                 )
-        self._add_writes(shares, self.key_shape(key), records[0], into)
+        self._add_writes(shares, self.key_shape(key), records, into)
 
     def _outputs_for(self, reading: Reading | None) -> list[Output]:
+        if reading and reading.verification:
+            return [output for output, certainty in self._certainties.items() if not certainty.left_out]
         return [
             output
             for output in self.outputs
@@ -160,7 +183,7 @@ class Plan:
 
     async def _transform(self, records: list[Record], excluded: set[int]) -> list[Record]:
         """Runs the job's blocks. Adds to `excluded` the entries whose row a filter keeps out."""
-        return await self._run(self._blocks, records, excluded)
+        return await self._run(self.blocks, records, excluded)
 
     async def _place(self, records: list[Record]) -> list[Record]:
         """Runs only the blocks that decide the records' destinations."""
@@ -218,43 +241,59 @@ class Plan:
             )
         return self._subjects[origin]
 
-    def _add_writes(self, shares: list[Share], shape: KeyShape | None, first: Record, into: Prepared) -> None:
+    def _add_writes(
+        self, shares: list[Share], shape: KeyShape | None, records: list[Record], into: Prepared
+    ) -> None:
         """Each of the job's targets gets writes, even empty ones, as its record counts a pass's runs."""
-        subject = self._subject(first.origin, into)
+        first, start = records[0], len(into.actions)
         for connection in self._connections:
             mine = [share for share in shares if share.output.spec.connection == connection]
-            commands = mine[0].commands if mine else {}
-            for share in mine[1:]:
-                for entry, more in share.commands.items():
-                    commands.setdefault(entry, []).extend(more)
-            if any(share.is_unordered for share in mine):
-                commands = dict(sorted(commands.items()))
-            writes = Writes(
-                connection, self.job, subject, list(commands), list(commands.values()),
-                shape if connection in self.default_key_connections else None, reading=first.reading,
-                unsure=tuple(share.output.placement.recipe for share in mine if share.is_unsure),
-            )  # fmt: skip
+            if not (mine and _is_described(first, into)):
+                into.actions.append(self._writes(connection, mine, shape, first, into))
+                continue
             for share in mine:
-                effects = share.effects
-                writes.claims += [] if share.output.accumulates else effects.claims()
-                writes.if_missing |= {entry: wanted for entry, wanted in effects.if_missing.items() if wanted}
-                into.fetches += effects.fetches.values()
-                for entry, precheck in effects.prechecks.items():
-                    if precheck and entry in commands and entry not in into.faults:
-                        writes.prechecks.setdefault(entry, []).extend(precheck)
-            into.actions.append(writes)
+                into.actions.append(writes := self._writes(connection, [share], shape, first, into))
+                writes.expectation = self._certainties[share.output].expectation(share.effects)
+        if first.reading and first.reading.verification:
+            _leave_uncounted(records, cast(Writes, into.actions[start]), into)
+
+    def _writes(
+        self, connection: str, shares: list[Share], shape: KeyShape | None, first: Record, into: Prepared
+    ) -> Writes:
+        commands = shares[0].commands if shares else {}
+        for share in shares[1:]:
+            for entry, more in share.commands.items():
+                commands.setdefault(entry, []).extend(more)
+        if any(share.is_unordered for share in shares):
+            commands = dict(sorted(commands.items()))
+        writes = Writes(
+            connection, self.job, self._subject(first.origin, into), list(commands), list(commands.values()),
+            shape if connection in self.default_key_connections else None, reading=first.reading,
+            unsure=tuple(share.output.placement.recipe for share in shares if share.is_unsure),
+        )  # fmt: skip
+        for share in shares:
+            effects = share.effects
+            writes.claims += [] if share.output.accumulates else effects.claims()
+            writes.if_missing |= {entry: wanted for entry, wanted in effects.if_missing.items() if wanted}
+            into.fetches += effects.fetches.values()
+            for entry, precheck in effects.prechecks.items():
+                if precheck and entry in commands and entry not in into.faults:
+                    writes.prechecks.setdefault(entry, []).extend(precheck)
+        return writes
 
     def lose(self, record: Record, into: Prepared) -> None:
         """Takes note of a record on which the job has raised, so that not even its key is known."""
         shares = [Share(each, each.effects(()), is_unsure=record.op == "r") for each in self.outputs]
-        self._add_writes(shares, None, record, into)
+        self._add_writes(shares, None, [record], into)
 
     def mark(self, mark: Mark, origin: Origin, entry: int, into: Prepared) -> None:
         keeps_history = any(output.accumulates or output.placement.is_archive for output in self.outputs)
         subject = self._subject(origin, into)
-        into.actions.append(
-            Upkeep(mark.kind, subject, self.job, entry, self._connections, mark.of, mark.runs, keeps_history)
+        upkeep = Upkeep(
+            mark.kind, subject, self.job, entry, self._connections, mark.of, mark.runs, keeps_history
         )
+        upkeep.left_out = self.left_out if mark.of and mark.of.verification else {}
+        into.actions.append(upkeep)
 
     def truncate(self, record: Record, into: Prepared) -> None:
         into.outcomes[record.entry] = FILTERED if self._drops_truncates else "t"
@@ -281,6 +320,20 @@ class Plan:
         elif placement.children:
             truncation.children = children_rule(placement.children)
         return truncation
+
+
+def _is_described(record: Record, into: Prepared) -> bool:
+    return into.is_preview or bool(record.reading and record.reading.verification)
+
+
+def _leave_uncounted(records: list[Record], writes: Writes, into: Prepared) -> None:
+    """A verification's rows go into its report, and into no counter or DLQ."""
+    writes.rows = len(records)
+    for record in records:
+        into.outcomes[record.entry] = IGNORED
+        if fault := into.faults.pop(record.entry, None):
+            key = {name: value for name, value in (record.key or {}).items() if value is not UNAVAILABLE}
+            writes.rejected.append((", ".join(f"{name}={to_text(key[name])}" for name in key), fault))
 
 
 def _unwrap(record: Record, removed: list[Path]) -> bool:

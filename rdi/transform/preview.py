@@ -1,38 +1,28 @@
-"""Shows what a job would write for sample rows. The engine's commands are parsed, not sent."""
+"""Shows what a job would write for sample rows. Nothing is sent."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import hiredis
 import msgspec
 
 from rdi.pipeline.config import Config
 from rdi.pipeline.jobs import Job
 from rdi.pipeline.model import Pipeline
 from rdi.pipeline.selectors import JobSource, literals
-from rdi.redis.resp import pack_command
 from rdi.transform.batch import FILTERED, IGNORED, Batch, Fault, Prepared, Writes
 from rdi.transform.blocks.lookup import Ask
+from rdi.transform.claims import Placement
 from rdi.transform.engine import Engine
 from rdi.transform.events import decoder
 from rdi.transform.events.batches import BatchDecoder
-from rdi.transform.expressions.base import Path
-from rdi.transform.outputs import scripts
+from rdi.transform.expected import PERSISTS, Expectation, Expected
+from rdi.transform.outputs.data_types import json_path_of
 from rdi.transform.paths import wrap
 from rdi.transform.plan import Plan
 from rdi.transform.values import RecordError, Row, to_json, without_unsent
 
 _STREAM = "preview"
-_BOOKKEEPING = {
-    each.sha
-    for each in (
-        scripts.SET_ASIDE,
-        scripts.TAKE_BACK,
-        scripts.HIDE_AGAIN,
-        scripts.OWN_ROW,
-        scripts.LIST_OWNERS,
-    )
-}
+_ADDITIONS = {"hash": "HSET", "stream": "XADD"}
 
 
 class Write(msgspec.Struct):
@@ -48,6 +38,7 @@ class Preview(msgspec.Struct):
     row: Row | None = None
     writes: list[Write] = []
     fault: Fault | None = None
+    expected: list[Expectation] = []
 
 
 async def preview(
@@ -76,12 +67,7 @@ async def preview_entry(
 
 
 def _plan(pipeline: Pipeline, origin: decoder.Origin, ask: Ask) -> Plan:
-    return Engine(pipeline, dict.fromkeys(pipeline.config.targets, _shown_merge), ask).plan(origin, _STREAM)
-
-
-def _shown_merge(key: str, path: Path, row: Row) -> list[bytes]:
-    """Shows a merge as one command, though a real one may take several."""
-    return [pack_command(("JSON.MERGE", key, "$", to_json(wrap(path, row))))]
+    return Engine(pipeline, {}, ask).plan(origin, _STREAM)
 
 
 def _first(selector: list[str] | None) -> str | None:
@@ -101,7 +87,7 @@ def sample_entry(
 
 
 async def _run(plan: Plan, key: bytes, value: bytes) -> Preview:
-    prepared = Prepared(Batch(_STREAM, "", "", [key], [value]), [IGNORED])
+    prepared = Prepared(Batch(_STREAM, "", "", [key], [value]), [IGNORED], is_preview=True)
     fresh = BatchDecoder(prepared.batch, {}).fresh
     try:
         record = decoder.decode(0, key, value)
@@ -110,43 +96,45 @@ async def _run(plan: Plan, key: bytes, value: bytes) -> Preview:
         await plan.apply([record], prepared, fresh)
         if prepared.faults or prepared.outcomes == [FILTERED]:
             return Preview(fault=prepared.faults.get(0))
-        writes = [write for each in prepared.actions if isinstance(each, Writes) for write in _writes(each)]
-        return Preview(msgspec.json.decode(to_json(without_unsent(record.row))), writes)
+        expected = [
+            each.expectation for each in prepared.actions if isinstance(each, Writes) and each.expectation
+        ]
+        writes = [write for each in expected for write in _writes(each, record.op)]
+        return Preview(msgspec.json.decode(to_json(without_unsent(record.row))), writes, expected=expected)
     except Exception as error:  # as in the engine, a row can make a job raise anything
         return Preview(fault=Fault(plan.job, "transform", str(error)))
 
 
-def _writes(action: Writes) -> Iterator[Write]:
-    reader = hiredis.Reader(encoding="utf-8", errors="replace")
-    reader.feed(b"".join(command for commands in action.commands for command in commands))
-    for words in iter(reader.gets, False):
-        if words[0] == "EVALSHA":
-            if words[1] in _BOOKKEEPING:
-                continue
-            del words[4 : 3 + int(words[2])]  # the keys after the first are ours
-        yield Write(action.connection, *_read(words))
+def _writes(expectation: Expectation, op: str) -> Iterator[Write]:
+    """Spells each change as the plain command with the same effect, without our bookkeeping."""
+    for each in expectation.rows:
+        placement = expectation.placement
+        steps = [_removal(placement, each)] if each.is_removed else _storing(placement, each, op)
+        if each.ttl is not None:
+            steps.append(("PERSIST", None) if each.ttl == PERSISTS else ("EXPIRE", each.ttl))
+        yield from (Write(expectation.connection, command, each.key, value) for command, value in steps)
 
 
-def _read(words: list[str]) -> tuple[str, str, Any]:
-    match words:
-        case ["HSET", key, *pairs] | ["XADD", key, _, *pairs]:
-            return words[0], key, dict(zip(pairs[::2], pairs[1::2], strict=True))
-        case ["JSON.SET" | "JSON.MERGE", key, _, text]:
-            return words[0], key, msgspec.json.decode(text)
-        case ["SET" | "SADD" | "SREM" | "ZREM", key, text, *_]:
-            return words[0], key, text
-        case ["ZADD", key, score, member]:
-            return "ZADD", key, {member: score}
-        case ["EVALSHA", scripts.EXPIRE.sha, _, key, _, *seconds]:
-            return ("EXPIRE", key, int(seconds[0])) if seconds else ("PERSIST", key, None)
-        case ["EVALSHA", scripts.OWN.sha, _, key, member, _, *score]:
-            return ("ZADD", key, {member: score[0]}) if score else ("SADD", key, member)
-        case ["EVALSHA", scripts.DISOWN.sha, _, key, member, _, removal]:
-            return removal, key, member
-        case ["EVALSHA", scripts.LEAVE_KEY.sha, _, key, "0", *_]:
-            return "DEL", key, None
-        case ["EVALSHA", scripts.UNNEST.sha | scripts.LEAVE_CHILD.sha, _, key, path, member, *_]:
-            return "JSON.DEL", key, f"{path}[{member}]"
-        case ["EVALSHA", _, _, key, *arguments]:
-            return "EVALSHA", key, arguments
-    return words[0], words[1], words[2:] or None
+def _removal(placement: Placement, removed: Expected) -> tuple[str, Any]:
+    if placement.kind == "child":
+        return "JSON.DEL", json_path_of((*placement.path, removed.member))
+    if placement.kind == "member":
+        return "SREM" if placement.redis_type == "set" else "ZREM", removed.member
+    return "DEL", None
+
+
+def _storing(placement: Placement, stored: Expected, op: str) -> list[tuple[str, Any]]:
+    match stored.value:
+        case dict(fields):
+            texts = {name: text.decode() for name, text in fields.items() if text is not None}
+            nulls = [name for name in fields if name not in texts and placement.redis_type == "hash"]
+            steps = [(_ADDITIONS[placement.redis_type], texts), ("HDEL", nulls)]
+            return [step for step in (steps if op == "u" else reversed(steps)) if step[1]]
+        case bytes(text) if placement.redis_type == "string":
+            return [("SET", text.decode())]
+        case bytes(text):
+            path = (*placement.path, stored.member) if placement.kind == "child" else ()
+            return [("JSON.MERGE" if placement.merges else "JSON.SET", wrap(path, msgspec.json.decode(text)))]
+        case float(score):
+            return [("ZADD", {stored.member: repr(score)})]
+    return [("SADD", stored.member)]

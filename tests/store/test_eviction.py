@@ -6,7 +6,7 @@ import pytest
 
 from rdi.pipeline.problems import InvalidPipeline
 from rdi.store.checks import check_targets
-from rdi.store.eviction import evicting_policy
+from rdi.store.target.router import evicting_policy
 from scripts.harness.pipelines import connection_to
 from tests.store.harness import Store
 from tests.transform.harness import job, nest, write

@@ -1,7 +1,7 @@
 """A target's router. It also detects a sharded database behind one address, such as Redis Enterprise's."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 import anyio
 from hiredis import ReplyError
@@ -24,6 +24,13 @@ _EMPTY_TAGS = pack_command(("EVAL", "return 1", 2, _NO_KEY + "{}a", _NO_KEY + "{
 def no_key(slot: int) -> str:
     """Names a key that never exists. A node refuses the name unless the slot is its own and at rest."""
     return f"{_NO_KEY}{{{tag_of(slot)}}}"
+
+
+def evicting_policy(memory: Mapping[str, object]) -> str | None:
+    """The policy by which a server evicts, if it may. `memory` is that section of INFO."""
+    policy = str(memory.get("maxmemory_policy", "noeviction"))
+    # Some managed servers have a limit and do not report it.
+    return policy if policy != "noeviction" and str(memory.get("maxmemory")) != "0" else None
 
 
 class TargetRouter(Router):
@@ -61,6 +68,13 @@ class TargetRouter(Router):
             await anyio.sleep(pause)
             await self.refresh()
         raise SlotInMotion(min(unseen))
+
+    async def evicting_policy(self) -> str | None:
+        (reply,) = await self.informant.exchange(pack_command(("INFO", "memory")), 1)
+        if not isinstance(reply, bytes):  # INFO is forbidden or renamed
+            return None
+        lines = (line.partition(":") for line in reply.decode(errors="replace").splitlines())
+        return evicting_policy({name: value for name, _, value in lines})
 
     async def _says_sharded(self) -> bool:
         (reply,) = await self.link.exchange(_TWO_SLOTS, 1)

@@ -68,7 +68,7 @@ class DocumentPlan(Plan):
         if any(claim.is_shared and not claim.footprint.is_fixed for claim in self.claims):
             return f"{subject} writes all fields of {self.table} to keys that other outputs may write to"
         reads = self._dependencies.fields({("after",)}).union(
-            *(step.reads for step in self._blocks if isinstance(step, standard.Filter | standard.SetField))
+            *(step.reads for step in self.blocks if isinstance(step, standard.Filter | standard.SetField))
         )
         if self._full_rows and any(
             path[:1] == ("before",) and path[1:2] not in ((), (ID,)) for path in reads

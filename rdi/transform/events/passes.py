@@ -10,8 +10,16 @@ import msgspec
 MARK_KEY = b"mark"  # an entry's `key`; its `value` is a Mark
 
 # copy: every output is written as by an insert. repair: nothing is appended, and no TTL begins anew.
-# fetch: nothing is appended.
-Mode = Literal["copy", "repair", "fetch"]
+# fetch: nothing is appended. verify: the rows are compared, and written as by a repair if they differ.
+Mode = Literal["copy", "repair", "fetch", "verify"]
+MarkKind = Literal["begin", "end", "sweep", "gap", "abandon"]
+
+
+class Verification(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The run of `verify` that a pass belongs to."""
+
+    id: str
+    repairs: bool = False
 
 
 class Pass(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -27,6 +35,8 @@ class Pass(msgspec.Struct, frozen=True, omit_defaults=True):
     suspicion: str = ""  # why the read may be wrong, so that it removes keys only if it is forced
     identities: tuple[str, ...] = ()  # the source's, after those of the servers that it took over from
     gap: str = ""  # why changes were missed, which streams and archives cannot make up for
+    verification: Verification | None = None
+    lacks_rows: str = ""  # of a verification: why a row may rightly have no key
 
 
 class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -36,6 +46,11 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
     recipes: tuple[str, ...] | None = None
     pass_id: str = ""  # empty for a fetch
     number: int = 0  # of this run in its pass, from 1; 0 where runs are not counted
+    verification: Verification | None = None
+
+    @property
+    def keeps_ttls(self) -> bool:
+        return self.mode in ("repair", "verify")
 
 
 class MarkSource(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,7 +69,8 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True):
 
     # sweep: the writer's note to itself, to go on removing keys after the changes that wait.
     # gap: changes were missed, and no pass follows that could tell of it.
-    kind: Literal["begin", "end", "sweep", "gap"]
+    # abandon: a verification will not reach its end, for the reason in its `doubt`.
+    kind: MarkKind
     source: MarkSource
     of: Pass | None = None
     runs: int = 0  # at an end: how many counted runs the pass has sent

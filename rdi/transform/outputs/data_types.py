@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from rdi.redis.resp import pack_command
 from rdi.transform.events.decoder import Record
+from rdi.transform.expected import Fields, Value
 from rdi.transform.expressions.base import Path
 from rdi.transform.outputs import scripts
 from rdi.transform.outputs.fields import Packers, command, word
@@ -37,6 +38,10 @@ class DataType(ABC):
     @abstractmethod
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]: ...
 
+    @abstractmethod
+    def value(self, row: Row, record: Record) -> Value:
+        """What `write` stores for a row that has no unsent values."""
+
     def delete(self, key: str, member: str) -> bytes:
         return pack_command(("DEL", key))
 
@@ -67,6 +72,9 @@ class Hash(DataType):
         # A new row removes first: its key is mostly missing, and then HDEL has nothing to search.
         return [*commands, remove] if record.op == "u" else [remove, *commands]
 
+    def value(self, row: Row, record: Record) -> Fields:
+        return _as_fields(row)
+
     def key_precheck(self, key: str) -> list[bytes]:
         return [pack_command(("HDEL", key, _NO_MEMBER))]
 
@@ -79,9 +87,16 @@ class Stream(DataType):
         self._packers = Packers()
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        fields = (without_unsent(row) if record.has_unsent else row) | {"op_code": record.op}
+        fields = self._fields(without_unsent(row) if record.has_unsent else row, record)
         append, _ = self._packers.of(fields)(fields, _XADD + word(key) + _ANY_ID, 3)
         return [append] if append else []
+
+    def value(self, row: Row, record: Record) -> Fields:
+        return _as_fields(self._fields(row, record))
+
+    @staticmethod
+    def _fields(row: Row, record: Record) -> Row:
+        return row | {"op_code": record.op}
 
 
 class String(DataType):
@@ -94,9 +109,12 @@ class String(DataType):
         if row.get(self._column) is UNAVAILABLE:
             return []
         # Without GET, SET would overwrite a key of any type.
-        command = ("SET", key, column_text(row, self._column, "value"), "GET")
+        command = ("SET", key, self.value(row, record), "GET")
         # An expire expression that lacks its input leaves the TTL as it is.
         return [pack_command((*command, "KEEPTTL") if record.has_unsent else command)]
+
+    def value(self, row: Row, record: Record) -> bytes:
+        return column_text(row, self._column, "value").encode()
 
     def needs_unsent(self, row: Row) -> bool:
         return row.get(self._column) is UNAVAILABLE
@@ -128,6 +146,9 @@ class Set(Members):
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
         return [pack_command(("SADD", key, member))]
 
+    def value(self, row: Row, record: Record) -> None:
+        return None
+
 
 class SortedSet(Members):
     redis_type = "zset"
@@ -137,9 +158,9 @@ class SortedSet(Members):
         self._score = score
 
     def write(self, key: str, member: str, row: Row, record: Record) -> list[bytes]:
-        return [pack_command(("ZADD", key, self.score(row), member))]
+        return [pack_command(("ZADD", key, self.value(row, record), member))]
 
-    def score(self, row: Row) -> float:
+    def value(self, row: Row, record: Record) -> float:
         text = column_text(row, self._score, "score")
         try:
             score = float(text)
@@ -152,6 +173,9 @@ class SortedSet(Members):
 
 class Json(DataType):
     redis_type = "ReJSON-RL"
+
+    def value(self, row: Row, record: Record) -> bytes:
+        return to_json(row)
 
     def key_precheck(self, key: str) -> list[bytes]:
         return [pack_command(("JSON.TYPE", key, "$"))]
@@ -205,6 +229,13 @@ class JsonChild(JsonMerge):
 
     def _path_of(self, member: str) -> Path:
         return (*self._path, member)
+
+
+def _as_fields(row: Row) -> Fields:
+    return {
+        name: each.encode() if type(each) is str else None if each is None else to_text(each).encode()
+        for name, each in row.items()
+    }
 
 
 def json_path_of(path: Path) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rdi.transform.claims import Action, Claims, Conditional, Destination, Placement, Wanted, fingerprint_of
 from rdi.transform.events.decoder import Record
+from rdi.transform.expected import Expected
 from rdi.transform.expressions.base import Path
 from rdi.transform.outputs.owners import owner_of
 from rdi.transform.values import Row
@@ -32,12 +33,15 @@ class Effects:
     records: list[Record] = field(default_factory=list)
     destinations: list[Destination] = field(default_factory=list)
     steps: dict[int, tuple[Record, list[Step]]] = field(default_factory=dict)
+    expected: dict[int, list[Expected]] | None = None  # by entry, if the writes are to be described
 
     def begin(self, record: Record) -> None:
         """Drops all that was noted for the record."""
         self.steps[record.entry] = record, []
         self.fetches.pop(record.entry, None)
         self.if_missing.pop(record.entry, None)
+        if self.expected:
+            self.expected.pop(record.entry, None)
 
     def add(
         self, record: Record, destination: Destination, action: Action, conditional: Conditional | None = None

@@ -4,7 +4,7 @@ Both replace a JSON column whole, with the nulls inside it, since the source alw
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import msgspec
@@ -61,6 +61,15 @@ def _without_columns(key: str, path: Path, row: Row, commands: list[bytes]) -> R
             rest[name] = 0
             commands.append(_put(key, (*path, name), value))
     return rest
+
+
+def json_columns(row: Row) -> Iterator[Path]:
+    """The paths of the values that a merge replaces whole, though they may be objects."""
+    for name, value in row.items():
+        if type(value) is dict:
+            yield from ((name, *path) for path in json_columns(value))
+        elif type(value) is JsonText:
+            yield (name,)
 
 
 def _put(key: str, path: Path, column: JsonText) -> bytes:

@@ -69,7 +69,7 @@ class ParentOutput(_NestOutput):
         if record.op == "u" and _is_captured_whole(record) and (wanted := self.wanted(record)):
             effects.if_missing[record.entry] = wanted
             return if_present(key, commands, "missing")
-        stays_missing = record.reading and record.reading.mode == "repair" and ttl not in (None, UNAVAILABLE)
+        stays_missing = record.reading and record.reading.keeps_ttls and ttl not in (None, UNAVAILABLE)
         if stays_missing or has_partial_document(record):
             return commands  # no document is made, so the children stay hidden
         return [scripts.TAKE_BACK.call(with_children(key.encode())), *commands]

@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 from msgspec.structs import replace
@@ -13,15 +14,17 @@ from rdi.transform.blocks.evaluation import Evaluator
 from rdi.transform.claims import Conditional, Destination, Placement, Wanted
 from rdi.transform.documents.data_types import has_partial_document
 from rdi.transform.events.decoder import Record
+from rdi.transform.expected import PERSISTS, Expected
 from rdi.transform.expressions.base import Failure, NullFailure, Path
 from rdi.transform.outputs import owners, scripts
-from rdi.transform.outputs.data_types import DataType, Json, JsonChild, Members, SortedSet, Stream
+from rdi.transform.outputs.data_types import DataType, Json, JsonChild, Members, SortedSet, Stream, String
 from rdi.transform.outputs.effects import Effects, paths_in
 from rdi.transform.outputs.hidden_keys import NOTED, hidden_key
 from rdi.transform.outputs.json_limits import has_warning_sign
 from rdi.transform.outputs.key_columns import covers
 from rdi.transform.outputs.locator import BOOKKEEPING_PREFIX, Located, Locator
-from rdi.transform.values import UNAVAILABLE, UNAVAILABLE_REASON, RecordError, Row, to_text
+from rdi.transform.outputs.merges import json_columns
+from rdi.transform.values import UNAVAILABLE, UNAVAILABLE_REASON, RecordError, Row, to_text, without_unsent
 
 # How long a deleted key's value waits, out of readers' sight, for the create of a key change.
 HOLD_SECONDS = 60
@@ -42,14 +45,15 @@ class Output:
     def __post_init__(self) -> None:
         self.appends = isinstance(self.data_type, Stream)
         expire = self.spec.expire
-        self._expire = Evaluator.of(expire) if isinstance(expire, jobs.Expr) else None
-        self.evaluators = [each for each in (self.locator.key, self._expire) if each]
+        self.expire = Evaluator.of(expire) if isinstance(expire, jobs.Expr) else None
+        self.evaluators = [each for each in (self.locator.key, self.expire) if each]
         # False if a lookup or the time goes into a destination: a row that has none may have had one.
         self.destinations_are_stable = True
         # Each event adds to what is stored, as in a stream or under a random key. No record is kept of that.
         self.accumulates = self.appends
         self.has_irregular_rows = False
-        self._held_prefix = f"{BOOKKEEPING_PREFIX}held:{self._table}:{self.step.split()[0]}:"
+        self.label = self.step.split()[0]
+        self._held_prefix = f"{BOOKKEEPING_PREFIX}held:{self._table}:{self.label}:"
         self._placements: dict[tuple[str, ...], Placement] = {}
 
     def named_fields(self, full_rows: bool) -> set[Path]:
@@ -74,13 +78,13 @@ class Output:
     ) -> list[list[bytes]]:
         """Returns each record's commands. The entries in `deleted` take their old row's destination."""
         destinations = self.locator(records)
-        ttls = self._expire(records) if self._expire else [self.spec.expire or UNAVAILABLE] * len(records)
+        ttls = self.expire(records) if self.expire else [self.spec.expire or UNAVAILABLE] * len(records)
         old_destinations = self.destinations_of(old_rows)
         has_options = self.spec.expire is not None or self.spec.mapping is not None
         is_plain = not (old_destinations or has_options or effects.placement.tag) and self._is_plain()
         effects.records, effects.destinations = records, cast(list[Destination], destinations)
         self._note_fields(records, effects)
-        write = self.data_type.write
+        write = self.data_type.write if effects.expected is None else partial(self._describe_plainly, effects)
         result = []
         for record, destination, ttl in zip(records, destinations, ttls, strict=True):
             try:
@@ -170,13 +174,13 @@ class Output:
         """Whether a write needs what the key holds already. A deleted row has no more to give."""
         if not record.has_unsent or self.accumulates or record.after is None:
             return False
-        return self.data_type.needs_unsent(row) or bool(self._expire and ttl is UNAVAILABLE)
+        return self.data_type.needs_unsent(row) or bool(self.expire and ttl is UNAVAILABLE)
 
     def _store_whole(
         self, destination: Destination, row: Row, record: Record, ttl: Any, effects: Effects
     ) -> list[bytes]:
         commands = self._store(destination, row, record, ttl, effects)
-        if record.reading and record.reading.mode == "repair" and ttl not in (None, UNAVAILABLE):
+        if record.reading and record.reading.keeps_ttls and ttl not in (None, UNAVAILABLE):
             return if_present(destination[0], commands, "expired", keeps_ttl=True)
         return commands
 
@@ -231,15 +235,43 @@ class Output:
         self, destination: Destination, row: Row, record: Record, ttl: Any, effects: Effects
     ) -> list[bytes]:
         key, placement = destination[0], effects.placement
+        if effects.expected is not None:
+            self._describe(destination, row, record, self._seconds(ttl, record), effects)
         if not placement.tag:
             return self.data_type.write(*destination, row, record) + self._expiry((key,), ttl, record)
-        score = self.data_type.score(row) if isinstance(self.data_type, SortedSet) else None
+        score = self.data_type.value(row, record) if isinstance(self.data_type, SortedSet) else None
         commands = [owners.owning(placement, destination, owners.owner_of(placement.tag, record.key), score)]
         if not isinstance(self.data_type, Members):
             commands += self.data_type.write(*destination, row, record)
         # Where other outputs have parts in a key, its owners outlast it, so that those can be fetched.
         has_parts = placement.meets_others and placement.kind != "member"
         return commands + self._expiry((key,) if has_parts else owners.with_owners(key), ttl, record)
+
+    def _describe(
+        self, destination: Destination, row: Row, record: Record, ttl: int | None, effects: Effects
+    ) -> None:
+        assert effects.expected is not None
+        if record.has_unsent and isinstance(self.data_type, String) and self.data_type.needs_unsent(row):
+            return
+        placement, row = effects.placement, without_unsent(row) if record.has_unsent else row
+        expected = Expected(record.entry, *destination, self.data_type.value(row, record), ttl)
+        if placement.tag:
+            expected.owner = owners.owner_of(placement.tag, record.key)
+        if placement.merges and isinstance(self.data_type, Json):
+            expected.whole = tuple(json_columns(row))
+        effects.expected.setdefault(record.entry, []).append(expected)
+
+    def _describe_plainly(
+        self, effects: Effects, key: str, member: str, row: Row, record: Record
+    ) -> list[bytes]:
+        """Stands in for the data type's `write`, and spares a mere comparison the cost of that."""
+        self._describe((key, member), row, record, None, effects)
+        verification = record.reading and record.reading.verification
+        return (
+            []
+            if verification and not verification.repairs
+            else self.data_type.write(key, member, row, record)
+        )
 
     def _mapped(self, row: Row) -> Row:
         if self.spec.mapping is None:
@@ -250,6 +282,9 @@ class Output:
         self, destination: Destination, record: Record, effects: Effects, move_id: str | None = None
     ) -> list[bytes]:
         effects.add(record, destination, "forget")
+        if effects.expected is not None:
+            removal = Expected(record.entry, *destination, None, is_removed=True)
+            effects.expected.setdefault(record.entry, []).append(removal)
         return self._removal(destination, record, effects.placement, move_id)
 
     def remove_if_recorded(self, destination: Destination, record: Record, effects: Effects) -> None:
@@ -273,7 +308,7 @@ class Output:
         self, move_id: str, vacated: Destination | None, key: str, record: Record, ttl: Any, effects: Effects
     ) -> list[bytes]:
         """Brings a row's unsent values from its old key, for a source that cannot be asked for them."""
-        if self._expire and ttl is UNAVAILABLE:
+        if self.expire and ttl is UNAVAILABLE:
             raise RecordError(f"expire: the new key's TTL {UNAVAILABLE_REASON}")
         if isinstance(self.data_type, JsonChild):
             raise RecordError(f"moving the nested row {UNAVAILABLE_REASON}")
@@ -283,22 +318,24 @@ class Output:
         return commands
 
     def _expiry(self, keys: tuple[str | bytes, ...], ttl: Any, record: Record) -> list[bytes]:
-        if ttl is UNAVAILABLE or (ttl is None and record.after is None):
+        if (seconds := self._seconds(ttl, record)) is None:
             return []
+        return [scripts.EXPIRE.call(keys, self.data_type.redis_type, *[seconds] * (seconds != PERSISTS))]
+
+    @staticmethod
+    def _seconds(ttl: Any, record: Record) -> int | None:
+        """None leaves the key's TTL as it is."""
+        if ttl is UNAVAILABLE or (ttl is None and record.after is None):
+            return None
         if isinstance(ttl, Failure):
             raise RecordError(f"expire: {ttl.reason}")
-        seconds = () if ttl is None else (_seconds(ttl),)
-        return [scripts.EXPIRE.call(keys, self.data_type.redis_type, *seconds)]
+        try:
+            return PERSISTS if ttl is None else max(0, min(int(float(ttl)), _MAX_SECONDS))
+        except (TypeError, ValueError, OverflowError):
+            raise RecordError("the expire expression's result is not a number of seconds") from None
 
 
 def if_present(key: str, commands: list[bytes], note: str, keeps_ttl: bool = False) -> list[bytes]:
     """Makes the commands count only if the key exists. If it does not, the writer gets the note."""
     keys = key, hidden_key(NOTED, key.encode())
     return [scripts.NOTE_KEY.call(keys), *commands, scripts.KEEP_AS_NOTED.call(keys, note, int(keeps_ttl))]
-
-
-def _seconds(ttl: Any) -> int:
-    try:
-        return max(0, min(int(float(ttl)), _MAX_SECONDS))
-    except (TypeError, ValueError, OverflowError):
-        raise RecordError("the expire expression's result is not a number of seconds") from None

@@ -1,17 +1,17 @@
 """The Lua scripts that outputs run in a target."""
 
-from rdi.redis.scripts import TargetScript
+from rdi.redis.scripts import Script, TargetScript
 
 EXPIRE = TargetScript(__file__, "expire")
 HOLD = TargetScript(__file__, "hold")
 RESTORE = TargetScript(__file__, "json_text", "restore")
-REPLACE_KEEPING = TargetScript(__file__, "json_path", "json_text", "replace_keeping")
+REPLACE_KEEPING = TargetScript(__file__, "json_path", "json_text", "stored_under", "replace_keeping")
 UNNEST = TargetScript(__file__, "json_path", "json_text", "unnest")
 SET_ASIDE = TargetScript(__file__, "json_text", "filled", "set_aside")
 TAKE_BACK = TargetScript(__file__, "json_text", "filled", "take_back")
 HIDE_AGAIN = TargetScript(__file__, "hide_again")
-OWN = TargetScript(__file__, "owners", "own")
-DISOWN = TargetScript(__file__, "owners", "disown")
+OWN = TargetScript(__file__, "owners", "drop_orphans", "own")
+DISOWN = TargetScript(__file__, "owners", "drop_orphans", "disown")
 OWN_ROW = TargetScript(__file__, "row_owners", "own_row")
 LEAVE_KEY = TargetScript(__file__, "row_owners", "leave", "remove_key")
 LEAVE_CHILD = TargetScript(__file__, "row_owners", "leave", "json_path", "json_text", "unnest")
@@ -26,3 +26,8 @@ PRUNE = TargetScript(__file__, "json_path", "json_text", "json_type", "prune")
 KEEP_FIELDS = TargetScript(__file__, "keep_fields")
 EDIT_HASH = TargetScript(__file__, "json_text", "edits", "edit_hash")
 EDIT_JSON = TargetScript(__file__, "json_text", "edits", "edit_json")
+
+# These only read, for a comparison.
+MEMBER_STANDING = Script(__file__, "owners", "member_standing")
+ROW_STANDING = Script(__file__, "row_owners", "row_standing")
+READ_CHILD = Script(__file__, "json_path", "json_text", "stored_under", "read_child")

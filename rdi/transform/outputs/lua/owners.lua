@@ -23,6 +23,3 @@ local function forget_owner()
   forget(of_owner)
   if turn ~= '' then forget(of_turns .. turn) end
 end
-
--- Owners do not outlast a key that has expired or was removed by hand.
-if redis.call('EXISTS', key) == 0 then redis.call('UNLINK', owners) end

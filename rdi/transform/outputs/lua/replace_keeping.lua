@@ -1,15 +1,5 @@
 -- Replaces the document KEYS[1] but keeps what is stored for unsent values. ARGV[1] is the text up to the first
 -- of those. Each has two more arguments: the quoted names that lead to it, parted by tabs, and the text after it.
-local function stored_under(names)
-  if addressable(names) then return stored_at('$[' .. string.gsub(names, '\t', '][') .. ']') end
-  local text = stored_at('$')
-  for name in string.gmatch(names, '[^\t]+') do
-    local _, values = members(text)
-    text = values[name]
-  end
-  return text
-end
-
 local text = ARGV[1]
 for at = 2, #ARGV, 2 do
   local stored, rest = stored_under(ARGV[at]), ARGV[at + 1]

@@ -1,0 +1,1 @@
+"""Compares what a target holds with what a job gives. It only reads."""
