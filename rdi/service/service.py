@@ -181,17 +181,34 @@ class Service:
         if any(teardown.kind == "reset" for teardown in record.teardowns):
             raise Conflict(f"the pipeline {name} is being reset", "try again when that has finished")
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, purges: bool = False) -> None:
+        """A purge that was once asked for holds, as half of one would leave parts of documents."""
         with self._changing():
             with self._lock:
                 controller = self._controller(name)
-                record = controller.record
-                give_up = record.is_deleted and controller.stuck_teardown is not None
-            if give_up:
+                record, is_too_late = controller.record, controller.is_dropping_records
+            earlier = record.deletion
+            if purges and earlier and not earlier.purges and (is_too_late or earlier.leave_slots):
+                raise Conflict(
+                    f"the pipeline {name} is being deleted without a purge, and it is too late to add one",
+                    "its keys stay; to remove them, deploy it again, wait for its copy, and purge then",
+                )
+            if give_up := self.would_give_up(name, purges):
                 log.warning("deleting %s, and leaving what it has on servers that are down", name)
             removals = [each for each in record.teardowns if each.kind == "remove" and not give_up]
-            deletion = Teardown("delete", None, leave_slots=give_up)
-            self._store(name, replace(record, teardowns=(*removals, deletion)))
+            purges = purges or bool(earlier and earlier.purges)
+            deletion = Teardown("delete", None, leave_slots=give_up, purges=purges)
+            is_changed = earlier not in (None, deletion)
+            self._store(name, replace(record, teardowns=(*removals, deletion)), retry=is_changed)
+
+    def would_give_up(self, name: str, purges: bool) -> bool:
+        """Whether a delete repeats one that is stuck. One that adds a purge asks for something new."""
+        with self._lock:
+            controller = self._controller(name)
+            earlier, is_stuck = controller.record.deletion, controller.stuck_teardown is not None
+        if not earlier:
+            return False
+        return earlier.leave_slots or (is_stuck and (earlier.purges or not purges))
 
     def secrets_changed(self, name: str) -> None:
         with self._adoption_lock:

@@ -86,17 +86,25 @@ class Stages:
         router = self.lookup_routers[connection]
         return await self.retry(router.link, partial(router.ask, commands))
 
-    def writer(self, ownership: Ownership, number: int = 0) -> Writer:
-        """No two writers of a term may have the same `number`."""
-        database, record_id = self.database_link(), self.deployment.record_id
-        confirm = partial(self.retry, database, partial(ownership.confirm, database))
-        notes = Notes(database, ownership, self.retry)
-        targets = {}
+    def records(
+        self, ownership: Ownership, number: int = 0, notes: Notes | None = None
+    ) -> dict[str, Records]:
+        """One writer's fenced access to each target. No two writers of a term may have the same `number`."""
+        notes = notes or Notes(self.database_link(), ownership, self.retry)
+        confirm = partial(self.retry, notes.link, partial(ownership.confirm, notes.link))
+        targets, record_id = {}, self.deployment.record_id
         for name, target in self.deployment.pipeline.config.targets.items():
             router = self._target_router(name)
             markers = Markers(router, place_of(target.connection), record_id, f"{name}:{number}", notes)
             fenced = FencedTarget(router, ownership, confirm, self.retry, self.settings, markers)
             targets[name] = Records(fenced, record_id, self.retry)
+        return targets
+
+    def writer(self, ownership: Ownership, number: int = 0) -> Writer:
+        """No two writers of a term may have the same `number`."""
+        database = self.database_link()
+        notes = Notes(database, ownership, self.retry)
+        targets = self.records(ownership, number, notes)
         default_keys, known = (
             DefaultKeys(database, ownership, self.retry),
             KnownTables(notes, self.deployment.pipeline),

@@ -100,6 +100,11 @@ class Controller:
         run = self._teardown
         return run.teardown if run and run.is_done and run.teardown in self.record.teardowns else None
 
+    @property
+    def is_dropping_records(self) -> bool:
+        run = self._teardown
+        return bool(run and run.teardown.kind == "delete" and run.is_at_last_step)
+
     def sources_to_keep(self, source: str | None) -> set[str]:
         """Of the sources that a reset concerns, those that keep their position and backlog.
 
@@ -124,16 +129,18 @@ class Controller:
                 # Another service may have deleted the pipeline, and deployed one of the same name.
                 with contextlib.suppress(redis.RedisError):
                     self.record_id = self._witness.record_id(self._client, self.keys)
-            deployment = Deployment(
-                self._name, self.keys, self._database, pipeline, self.record_id,
-                record.options.recopies, record.options.keeps_old_keys, record.options.kept,
-            )  # fmt: skip
-            return Resolved(pipeline, components_of(deployment, self._state_dir))
+            return Resolved(pipeline, components_of(self._deployment(record, pipeline), self._state_dir))
         except RdiError as error:
             return Trouble(error.message, error.remedy or "set the secret, or deploy again")
         except Exception as error:  # one pipeline's trouble must not reach the others
             log.exception("pipeline %s could not be loaded", self._name)
             return Trouble(f"the pipeline could not be loaded: {type(error).__name__}", "see the log")
+
+    def _deployment(self, record: Record, pipeline: Pipeline) -> Deployment:
+        return Deployment(
+            self._name, self.keys, self._database, pipeline, self.record_id,
+            record.options.recopies, record.options.keeps_old_keys, record.options.kept,
+        )  # fmt: skip
 
     def set_desired(self, record: Record, resolved: Resolved | Trouble) -> None:
         """Adopts a record. If it did not resolve, say for a deleted secret, the processes keep running."""
@@ -231,6 +238,7 @@ class Controller:
                 self._name, teardown, self.keys, self.record_id, self._client,
                 lambda: self._resolve(self.record, teardown.document or self.record.document),
                 is_last=lambda: not source_names(self.record.document),
+                deployment_of=partial(self._deployment, self.record),
             )  # fmt: skip
             self._teardown = TeardownRun(work)
         return self._teardown

@@ -18,6 +18,7 @@ class Teardown(msgspec.Struct, frozen=True):
     leave_slots: bool = False  # the user has given up on a server that is down
     is_forced: bool = False  # of a reset: it also removes the keys whose removal waits
     predates_offers: bool = True  # as in Record, of `document`
+    purges: bool = False  # of a delete: it also removes what the pipeline wrote
 
 
 class DeployOptions(msgspec.Struct, frozen=True):
@@ -39,8 +40,12 @@ class Record(msgspec.Struct, frozen=True):
     options: DeployOptions = DeployOptions()
 
     @property
+    def deletion(self) -> Teardown | None:
+        return next((teardown for teardown in self.teardowns if teardown.kind == "delete"), None)
+
+    @property
     def is_deleted(self) -> bool:
-        return any(teardown.kind == "delete" for teardown in self.teardowns)
+        return self.deletion is not None
 
     def is_from_before_offers(self, document: Document) -> bool:
         """Whether a document may keep the variables that it refers to, though they are not offered."""

@@ -1,6 +1,6 @@
-"""Carries out a reset or a removal, in two steps. No key of a row is touched.
+"""Carries out a reset or a removal, in steps. Only a purge touches the keys of rows.
 
-The source databases are cleaned up first and our keys second, so that the processor stops only briefly.
+The source databases are cleaned up first and our keys last, so that the processor stops only briefly.
 """
 
 import logging
@@ -18,9 +18,10 @@ from rdi.pipeline.model import Pipeline
 from rdi.redis.client import Client
 from rdi.redis.errors import without_arguments
 from rdi.store.repairs.watch import written_targets
+from rdi.store.stages import Deployment
 from rdi.store.streams import cleanup
 from rdi.store.streams.keys import Keys
-from rdi.supervisor import repairs, targets
+from rdi.supervisor import purge, repairs, targets
 from rdi.supervisor.processes.components import Component
 from rdi.supervisor.record import Teardown
 from rdi.threads import in_thread
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 2
 _GIVE_UP_REMEDIES = {
     "delete": "or delete the pipeline once more to leave its slots or bookkeeping there",
+    "purge": "or delete the pipeline once more to leave its keys, slots or bookkeeping there",
     "remove": "or reset the pipeline with --source {source} to leave its slot or bookkeeping there",
 }
 
@@ -62,9 +64,11 @@ class Work:
     client: Client
     resolve: Callable[[], Pipeline]
     is_last: Callable[[], bool]  # the pipeline has no source left, and may no longer name its targets
+    deployment_of: Callable[[Pipeline], Deployment]
 
     def __post_init__(self) -> None:
         self._lost: set[str] = set()
+        self.is_purging = False  # the present attempt has removed keys, and has more to go
 
     def clean_up_sources(self) -> None:
         if self.teardown.leave_slots:
@@ -73,6 +77,15 @@ class Work:
         if self.teardown.kind != "reset":
             for target in pipeline.config.targets:  # now, while the other sources' processor still runs
                 targets.reach(pipeline, target, only_reads=target not in written_targets(pipeline))
+
+    def purge_targets(self) -> None:
+        if self.client.exists(self.keys.lease):
+            raise StillRunning
+        with self._unless_given_up("keys"):
+            deployment = self.deployment_of(self.resolve())
+            for target in deployment.pipeline.config.targets:
+                with self._unless_given_up("keys"):
+                    purge.purge(deployment, target, lambda: setattr(self, "is_purging", True))
 
     def remove_keys(self) -> None:
         if self.client.exists(self.keys.lease):
@@ -109,20 +122,22 @@ class Work:
                     targets.drop_bookkeeping(pipeline, target, self.record_id, fence, source)
 
     @contextmanager
-    def _unless_given_up(self) -> Iterator[None]:
+    def _unless_given_up(self, left: str = "bookkeeping") -> Iterator[None]:
         try:
             yield
         except RdiError as error:
             if not self.teardown.leave_slots:
                 raise
-            log.warning("%s: leaving its bookkeeping in a target: %s", self.name, error.message)
+            log.warning("%s: leaving its %s in a target: %s", self.name, left, error.message)
 
 
 class TeardownRun:
     def __init__(self, work: Work) -> None:
         self.teardown = work.teardown
         self.failure: Trouble | None = None
-        self._steps: list[Callable[[], None]] = [work.clean_up_sources, work.remove_keys]
+        purging = [work.purge_targets] * work.teardown.purges
+        self._steps: list[Callable[[], None]] = [work.clean_up_sources, *purging, work.remove_keys]
+        self._work = work
         self._name = work.name
         self._running: Future[None] | None = None
         self._retry_at = 0.0
@@ -132,20 +147,26 @@ class TeardownRun:
     def is_done(self) -> bool:
         return not self._steps
 
+    @property
+    def is_at_last_step(self) -> bool:
+        return len(self._steps) < 2
+
     def holds_back(self, component: Component) -> bool:
         if self.teardown.source in (None, component.source):
             return True
-        is_source_done = len(self._steps) < 2
-        return component.source is None and is_source_done  # the processor stops for the second step
+        return component.source is None and self.is_at_last_step  # the processor stops only for that
 
     def step(self) -> None:
         """Starts or polls an attempt. Call it only once the components that it holds back have stopped."""
         if self._running is None:
             if time.monotonic() >= self._retry_at:
+                self._work.is_purging = False
                 self._running, self._is_outdated = in_thread(self._steps[0]), False
         elif self._running.done():
             self._finish(self._running)
             self._running = None
+        elif self._work.is_purging:  # it may take long, and a second delete must not give up on it
+            self.failure = None
 
     def retry_now(self) -> None:
         """Forgets the failure and the backoff, as the user may have removed the cause."""
@@ -177,7 +198,8 @@ class TeardownRun:
         self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def _remedy(self, own: str | None) -> str | None:
-        give_up = _GIVE_UP_REMEDIES.get(self.teardown.kind, "").format(source=self.teardown.source)
+        kind = "purge" if self.teardown.purges else self.teardown.kind
+        give_up = _GIVE_UP_REMEDIES.get(kind, "").format(source=self.teardown.source)
         return ", ".join(filter(None, [own, give_up])) or None
 
     def _fail(self, failure: Trouble) -> None:

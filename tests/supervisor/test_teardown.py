@@ -24,7 +24,9 @@ def test_a_delete_needs_more_than_reads_only_where_the_pipeline_writes(monkeypat
     config = {"sources": {"pg": {"type": "external"}}, "targets": {"target": server, "lookups": server}}
     pipeline = Pipeline.model_validate({"config": config, "jobs": []})
     client = Mock(exists=lambda _: False)
-    work = teardown.Work("p", Teardown("delete", None), Keys("p"), "id", client, lambda: pipeline, bool)
+    work = teardown.Work(
+        "p", Teardown("delete", None), Keys("p"), "id", client, lambda: pipeline, bool, Mock()
+    )
 
     for step in (work.clean_up_sources, work.remove_keys):
         if waits:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rdi.cli.purge import announcement
 from rdi.client.options import (
     DEFAULT_TIMEOUT,
     Force,
@@ -166,18 +167,27 @@ def acknowledge(
 def delete(
     context: typer.Context,
     pipeline: PipelineArgument = DEFAULT_PIPELINE,
+    purge: Annotated[bool, typer.Option("--purge", help="Also remove what it wrote to its targets.")] = False,
     force: Force = False,
     wait: Wait = True,
     timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
-    """Delete a pipeline. Its secrets and the target's data stay."""
-    client = connect(context)
+    """Delete a pipeline. Its secrets stay, and so does the target's data without --purge."""
+    from rdi.client.api import path_of
+
+    client, plan = connect(context), {}
     client.status(pipeline)  # no question about a pipeline that is not there
-    confirm(f"Delete the pipeline {pipeline}?", force)
-    client.delete(pipeline)
+    if purge and _is_ours(client, {"--purge": True}):
+        plan = client.request("GET", path_of(pipeline, "purge"))
+        remark(announcement(pipeline, plan))
+    confirm(f"Delete the pipeline {pipeline}{', and purge' * purge}?", force)
+    client.request("DELETE", path_of(pipeline), purge=purge or None)
     if wait:
         client.wait_until_deleted(pipeline, seconds_in(timeout))
-    say(f"Pipeline {pipeline} is {'deleted' if wait else 'being deleted'}.")
+    is_purged = purge and not plan["gives_up"]
+    say(f"Pipeline {pipeline} is {'deleted' if wait else 'being deleted'}{' and purged' * is_purged}.")
+    if purge and not is_purged:
+        remark("warning: its keys stay in each target that fails; the service's log names those")
 
 
 @app.command()

@@ -26,6 +26,7 @@ from rdi.service.api.tables import TableNames
 from rdi.service.copies import Recopied, copies_after
 from rdi.service.errors import Conflict, holding
 from rdi.service.kept_keys import kept_after
+from rdi.service.purges import PurgePlan, plan_of
 from rdi.service.secrets.rotation import Accepted
 from rdi.service.service import Service
 from rdi.store.stages import Deployment
@@ -67,6 +68,10 @@ class Checks(Closed):
 
 class Changed(Pipeline):
     copies: list[Recopied] | None = None
+
+
+class Deletion(Closed):
+    purge: bool = Field(False, description="Also remove what the pipeline wrote to its targets")
 
 
 class Scope(Closed):
@@ -141,9 +146,15 @@ def patch_pipeline(
 
 
 @router.delete("/{name}", status_code=204)
-def delete_pipeline(name: str, service: TheService) -> None:
-    """Its status is `deleting` until it is gone. Its secrets and its data in the targets stay."""
-    service.delete(name)
+def delete_pipeline(name: str, query: Annotated[Deletion, Query()], service: TheService) -> None:
+    """Its status is `deleting` until it is gone. Its secrets stay, and so does its data without `purge`."""
+    service.delete(name, query.purge)
+
+
+@router.get("/{name}/purge", response_model_exclude_none=True)
+def plan_purge(view: Deployed, service: TheService) -> PurgePlan:
+    """What a delete with `purge` would remove. It changes nothing."""
+    return plan_of(service, view)
 
 
 @router.get("/{name}/status", response_model_exclude_none=True)
