@@ -21,6 +21,7 @@ from tests.migrate.standin import StandIn
 ENTER_SCREEN, LEAVE_SCREEN, SHOW_CURSOR, HOME = "\x1b[?1049h", "\x1b[?1049l", "\x1b[?25h", "\x1b[H"
 
 
+@pytest.mark.strain
 def test_traffic_units_and_addresses_are_shown_and_watched(cli, service, pipeline, tmp_path):
     service.deploy(pipeline)
     service.put(pipeline, "orders", active=False).raise_for_status()

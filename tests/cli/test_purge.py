@@ -56,19 +56,17 @@ def hidden_keys(client):
     return sorted(client.scan_iter("__rdi:*", count=10_000))
 
 
-@pytest.fixture(params=["standalone", pytest.param("cluster", marks=pytest.mark.strain)])
-def server(request):
-    if request.param == "standalone":
-        yield request.getfixturevalue("json_target")
-    else:
-        with RedisCluster(primaries=2, json=True) as cluster:
-            yield cluster
+@pytest.fixture
+def cluster():
+    with RedisCluster(primaries=2) as nodes:
+        yield nodes
 
 
 def test_a_purge_removes_what_the_pipeline_wrote_and_nothing_else(
-    cli, service, make_pipeline, rdi_db, server, monkeypatch
+    cli, service, make_pipeline, rdi_db, json_target, monkeypatch
 ):
-    pipeline, other, target = make_pipeline(rdi_db, server), make_pipeline(rdi_db, server), server.client
+    pipeline, other = make_pipeline(rdi_db, json_target), make_pipeline(rdi_db, json_target)
+    target = json_target.client
     pipeline.configure(*JOBS)
     target.set("u:3", "in the way")
     for table, rows in ROWS.items():
@@ -110,6 +108,7 @@ def test_a_purge_removes_what_the_pipeline_wrote_and_nothing_else(
     assert hidden_keys(target) == [] and rdi_db.client.keys("*{rdi}*") == []
 
 
+@pytest.mark.strain
 def test_a_purge_waits_for_a_target_outlasts_a_restart_and_spares_kept_keys(
     cli, service, pipeline, start_redis
 ):
@@ -142,12 +141,13 @@ def test_a_purge_waits_for_a_target_outlasts_a_restart_and_spares_kept_keys(
     assert (target.keys(), second.client.keys()) == (["old:1"], [])
 
 
+@pytest.mark.strain
 def test_a_target_is_flushed_after_a_warning_and_a_purge_can_be_given_up(
-    cli, service, pipeline, start_redis, monkeypatch
+    cli, service, make_pipeline, rdi_db, cluster, start_redis, monkeypatch
 ):
-    second = start_redis()
+    pipeline, second = make_pipeline(rdi_db, cluster), start_redis()
     pipeline.configure(job("tag", connection="second"), targets={"second": connection_to(second)})
-    pipeline.insert("item", {"id": 1})
+    send_rows(pipeline, [{"id": number} for number in range(20)])
     service.deploy(pipeline)
     pipeline.wait_until_drained()
     second.client.set("app", 1)
@@ -164,7 +164,7 @@ def test_a_target_is_flushed_after_a_warning_and_a_purge_can_be_given_up(
     cli("delete", "--force", "--purge", status=1)
     given_up = cli("delete", "--force", "--purge")
     assert "purged" not in given_up.out and "its keys stay" in given_up.err
-    assert pipeline.target.client.keys() == []
+    assert [node.client.dbsize() for node in cluster.nodes] == [0, 0]
 
 
 def test_rdi_is_not_asked_to_purge(start_redis, redis_di, monkeypatch):

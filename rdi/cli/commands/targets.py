@@ -40,7 +40,7 @@ def flush_target(
         say(f"`redis-di reset {pipeline}` fills it again.")
     else:
         when = "" if resting_status(found) == "started" else " once it runs"
-        say(f"Pipeline {pipeline} notices that{when}; `redis-di describe {pipeline}` shows the refill.")
+        say(f"Pipeline {pipeline} notices the loss{when}; see `redis-di describe {pipeline}`.")
 
 
 def _chosen(pipeline: str, targets: Json, name: str | None) -> str:
