@@ -26,6 +26,7 @@ from rdi.store.target.record.kept import Kept
 from rdi.store.target.record.records import Records
 from rdi.store.target.router import TargetRouter
 from rdi.store.target.upkeep import Upkeeper
+from rdi.store.target.verification.verifier import Verifier
 from rdi.store.target.writer import Writer
 
 
@@ -109,8 +110,9 @@ class Stages:
             DefaultKeys(database, ownership, self.retry),
             KnownTables(notes, self.deployment.pipeline),
         )
-        upkeeper = Upkeeper(targets, default_keys, known, notes, self.deployment.kept_of)
-        return Writer(targets, default_keys, known, upkeeper, notes)
+        verifier = Verifier(targets, notes)
+        upkeeper = Upkeeper(targets, default_keys, known, notes, self.deployment.kept_of, verifier)
+        return Writer(targets, default_keys, known, upkeeper, verifier, notes)
 
     def watch(self, ownership: Ownership) -> Watch:
         own, notes = self.deployment, Notes(self.database_link(), ownership, self.retry)

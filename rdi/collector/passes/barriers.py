@@ -73,5 +73,5 @@ class Barriers:
             order.at_ms <= cleared_ms or order.is_urgent
             for name in ledger.copying()
             if barrier.covers(ledger.full_name(name))
-            for order in ledger.tables[name].orders
+            for order in ledger.tables[name].copies
         )

@@ -31,12 +31,13 @@ from rdi.collector.passes.ledger import Ledger
 from rdi.collector.passes.roster import Roster
 from rdi.collector.passes.scheduler import POLL_SECONDS, Scheduler
 from rdi.collector.passes.state import Order
+from rdi.collector.passes.verifications import Verifications
 from rdi.collector.settings import NativeSettings
 from rdi.collector.sink.writer import SinkSettings
 from rdi.collector.tables.captured import CapturedTable
 from rdi.collector.tables.survey import Survey
 from rdi.errors import Trouble
-from rdi.store.streams.requests import Barrier, Fetch
+from rdi.store.streams.requests import Barrier, Fetch, Verify
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,7 @@ class Coordinator:
         self._fetches = Fetches(self._ledger, self._courier, self._requests)
         own_keys = context.deployment.keys.of_source(context.source)
         self._barriers = Barriers(self._ledger, self._requests, own_keys, driver.has_reached)
+        self._verifications = Verifications(self._ledger, context.deployment.keys)
         sink = SinkSettings.of(context.source, context.deployment.pipeline.config.sources[context.source])
         most_bytes = sink.backlog_bytes // _BACKLOG_PARTS
         self._scheduler = Scheduler(self._ledger, self._courier, most_bytes, self._wake_at)
@@ -248,7 +250,10 @@ class Coordinator:
             self._feed.status.caught_up = self._feed.status.finished = False
             if isinstance(request, Fetch):
                 fetches.append((entry, request.table.removeprefix(prefix), request))
-            elif self._has_caught_up:
+            elif self._has_caught_up and isinstance(request, Verify):
+                self._verifications.take(request)
+                self._feed.send(self._requests.served(entry))
+            elif self._has_caught_up and not isinstance(request, Verify):
                 needs_survey = self._roster.take_request(request)
                 self._feed.send(self._requests.served(entry))
                 if needs_survey:
@@ -258,6 +263,7 @@ class Coordinator:
     def _work(self, now: float) -> None:
         courier = self._courier
         courier.collect()
+        self._verifications.tidy(now)
         self._scheduler.tidy(now)
         self._start_query()  # first, so that the source works while the last rows are sent
         if courier.deliver():

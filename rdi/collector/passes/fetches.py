@@ -5,16 +5,19 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import msgspec
+
 from rdi.collector.passes.courier import Courier, Errand, Retry
 from rdi.collector.passes.driver import NeedsPass, NotYet, Unreadable
 from rdi.collector.passes.ledger import Ledger
 from rdi.collector.passes.reading import Query
 from rdi.collector.passes.requests import Requests
 from rdi.collector.passes.state import Order
-from rdi.store.streams.requests import Fetch
+from rdi.store.streams.requests import FIELD, Fetch
 from rdi.transform.events.passes import Reading
 
 _VALUES_A_QUERY = 500
+_MOST_KEPT = "10000"
 # A pass takes the place of fetches for a fifth of a table's rows, within these bounds.
 _FEWEST_FOR_A_PASS, _MOST_WAITING = 5000, 100_000
 
@@ -134,6 +137,19 @@ class Fetches:
         if reason_for_pass and self._ledger.is_followed(kind.table):
             self._ledger.order(kind.table, Order(reason_for_pass), at_once=False, is_in_log=True)
         self._taken.difference_update(entries)
+        # That stream exists only while the table is verified.
+        keeping = (
+            "XADD",
+            self._ledger.fetched(kind.table),
+            "NOMKSTREAM",
+            "MAXLEN",
+            "~",
+            _MOST_KEPT,
+            "*",
+            FIELD,
+        )
+        waiting = self._requests.waiting()
+        self._ledger.feed.send(*((*keeping, msgspec.json.encode(waiting[each]).decode()) for each in entries))
         self._ledger.feed.send(self._requests.served(*entries))
 
     def tidy(self) -> None:

@@ -85,8 +85,9 @@ class Ledger:
         return table.standing in ("waiting", "jobless") or self.awaits_heir(name) or is_heir_unreadable
 
     def copying(self) -> Iterator[str]:
-        """The tables that are owed a pass which needs nothing from the user."""
-        return (name for name in self.pending if not (self.waits_for_user(name) or self.is_unreadable(name)))
+        """The tables that are owed a copy or a repair which needs nothing from the user."""
+        owed = (name for name in self.pending if self.tables[name].copies)
+        return (name for name in owed if not (self.waits_for_user(name) or self.is_unreadable(name)))
 
     def source_of(self, name: str) -> MarkSource:
         table, origin = self.tables[name], self._origin
@@ -139,13 +140,13 @@ class Ledger:
 
     def _owe(self, name: str, order: Order, at_once: bool, is_in_log: bool) -> None:
         table = self.tables[name]
-        earlier = table.orders
-        if at_once:
+        earlier, had_copies = table.orders, bool(table.copies)
+        if at_once or (table.running and table.running.order.verification):  # whose rows would differ
             table.start_over()
         if self.is_streaming and not is_in_log:
             self.ahead_of_log[name] = new_id()
         table.owe(order)
-        if not self.pending:
+        if not (had_copies or any(self.tables[each].copies for each in self.pending if each != name)):
             self.feed.status.snapshot = {}
         self.pending[name] = None
         if table.orders != earlier:
@@ -153,6 +154,27 @@ class Ledger:
             self.feed.status.caught_up = self.feed.status.finished = False
             if not table.running:
                 self.show_progress(name)
+
+    def verify(self, name: str, order: Order) -> None:
+        self.tables[name].owe(order)
+        self.pending[name] = None
+        self.save(name)
+
+    def drop_verification(self, name: str, is_read: bool = False) -> None:
+        table = self.tables[name]
+        if table.copies == table.orders:
+            return
+        table.owed = [each for each in table.owed if not each.verification]
+        if table.running and table.running.order.verification:
+            table.running = None
+        if not table.orders:
+            del self.pending[name]
+        if not is_read:  # else the processor has yet to compare its last rows
+            self.feed.send(("DEL", self.fetched(name)))
+        self.save(name)
+
+    def fetched(self, name: str) -> str:
+        return self._keys.of_source(self.settings.source).fetched(self.full_name(name))
 
     def end_pass(self, name: str, order: Order) -> None:
         table = self.tables[name]
@@ -183,6 +205,8 @@ class Ledger:
     ) -> None:
         table = self.tables[name]
         order, running = table.orders[0], table.running
+        if order.verification:
+            return  # the processor tells how far it has compared
         rows, started_ms = (running.rows, running.started_ms) if running else (0, 0)
         expected = max(rows, self.estimates.get(name, 0))
         progress = conditions.Progress(

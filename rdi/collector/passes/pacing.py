@@ -34,21 +34,23 @@ def next_rest_ms(rest_ms: int, took_ms: int, was_hurried: bool) -> int:
 
 
 class Throttle:
-    """The user's cap on all passes, and the share of time for those that start by themselves."""
+    """The user's cap on all passes, a verification's `own` cap, and the share of time for unasked passes."""
 
     def __init__(self, rows_a_second: int | None) -> None:
         self._rate = rows_a_second
-        self._capped_until = self._spared_until = 0.0
+        self._capped_until = self._own_until = self._spared_until = 0.0
 
-    def limit(self, rows: int) -> int:
-        return min(rows, max(1, int(self._rate * _CHUNK_SECONDS))) if self._rate else rows
+    def limit(self, rows: int, own: int | None = None) -> int:
+        return min([rows, *(max(1, int(rate * _CHUNK_SECONDS)) for rate in (self._rate, own) if rate)])
 
-    def free_at(self, is_urgent: bool) -> float:
-        return self._capped_until if is_urgent else max(self._capped_until, self._spared_until)
+    def free_at(self, is_urgent: bool, own: int | None = None) -> float:
+        return max(self._capped_until, 0 if is_urgent else self._spared_until, self._own_until if own else 0)
 
-    def count_rows(self, rows: int, began: float) -> None:
+    def count_rows(self, rows: int, began: float, own: int | None = None) -> None:
         if self._rate:
             self._capped_until = max(self._capped_until, began) + rows / self._rate
+        if own:
+            self._own_until = max(self._own_until, began) + rows / own
 
     def count_time(self, seconds: float, now: float) -> None:
         self._spared_until = now + seconds * _PAUSE_A_SECOND

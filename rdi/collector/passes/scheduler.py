@@ -14,6 +14,7 @@ from rdi.store.meter import now_ms
 
 POLL_SECONDS = 0.01
 _PROGRESS_SECONDS = 1
+_VERIFIED_AT_ONCE = 4  # few, so that each is soon done, and a repair makes little start over
 _TURN_SECONDS = 0.05  # for which the log may be kept waiting
 
 
@@ -89,7 +90,9 @@ class Scheduler:
     def send_spooled(self, now: float) -> None:
         for each in [each for each in self._passes.values() if each.spooled]:
             while (
-                each.spooled and self._has_room(1) and self._is_time(self._throttle.free_at(is_urgent=True))
+                each.spooled
+                and self._has_room(1)
+                and self._is_time(self._throttle.free_at(True, each.order.rate))
             ):
                 each.send_spooled()
                 self._passes[each.name] = self._passes.pop(each.name)
@@ -109,7 +112,7 @@ class Scheduler:
     def _take_turn(self, name: str) -> bool:
         ledger, table = self._ledger, self._ledger.tables[name]
         if ledger.waits_for_user(name) or not self._is_time(
-            self._throttle.free_at(table.orders[0].is_urgent)
+            self._throttle.free_at(table.orders[0].is_urgent, table.orders[0].rate)
         ):
             return False
         if not table.running:
@@ -150,6 +153,8 @@ class Scheduler:
     def _may_begin(self, name: str) -> bool:
         ledger, table = self._ledger, self._ledger.tables[name]
         order = table.owed[0]
+        if order.verification:
+            return sum(bool(each.order.verification) for each in self._passes.values()) < _VERIFIED_AT_ONCE
         resting = 0 if order.is_urgent else min(table.rest_ms, table.ended_ms + table.rest_ms - now_ms())
         if resting > 0 and table.ended_ms <= now_ms():
             self._wake_at(time.monotonic() + resting / 1000)
@@ -177,7 +182,7 @@ class Scheduler:
         ledger = self._ledger
         if not ledger.is_followed(name) or ledger.is_unreadable(name):
             return False
-        return any(order.at_ms <= at_ms for order in ledger.tables[name].orders)
+        return any(order.at_ms <= at_ms for order in ledger.tables[name].copies)
 
     def _has_room(self, rows: int) -> bool:
         rows_in_hand = self._courier.rows_in_hand

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rdi.collector.passes.driver import Cursor
 from rdi.store.meter import now_ms
+from rdi.transform.events.passes import Verification
 
 TABLE_PREFIX = "table:"
 IDENTITIES = "identities"
@@ -22,7 +23,7 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True):
     """A pass that is owed."""
 
     reason: str
-    mode: Literal["copy", "repair"] = "repair"
+    mode: Literal["copy", "repair", "verify"] = "repair"
     recipes: tuple[str, ...] | None = None
     is_requested: bool = False  # by a reset or a deploy
     is_reset: bool = False
@@ -31,13 +32,16 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True):
     gap: str = ""
     at_ms: int = msgspec.field(default_factory=now_ms)  # places it among other tables' orders
     id: str = msgspec.field(default_factory=new_id)
+    verification: Verification | None = None
+    rate: int | None = None  # a verification's own cap, in rows a second
+    restarts: int = 0  # of a verification
 
     def covers(self, other: "Order") -> bool:
         """Whether one pass can serve both. A copy must not reach outputs that only need a repair."""
         if self.mode == other.mode:
             return True
         is_wider = self.recipes is None or (other.recipes is not None and {*other.recipes} <= {*self.recipes})
-        return self.mode == "copy" and is_wider
+        return (self.mode, other.mode) == ("copy", "repair") and is_wider
 
     def joined(self, other: "Order") -> "Order":
         recipes = None if self.recipes is None or other.recipes is None else {*self.recipes, *other.recipes}
@@ -56,7 +60,7 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def owing(owed: list[Order], order: Order) -> list[Order]:
-    """The passes that are owed with one more: a copy, then a repair, at most."""
+    """The passes that are owed with one more: a copy, a repair and a verification at most, in that order."""
     apart = []
     for earlier in owed:
         if earlier.covers(order):
@@ -65,7 +69,7 @@ def owing(owed: list[Order], order: Order) -> list[Order]:
             order = order.joined(earlier)
         else:
             apart.append(earlier)
-    return sorted([*apart, order], key=lambda each: each.mode != "copy")
+    return sorted([*apart, order], key=lambda each: ("copy", "repair", "verify").index(each.mode))
 
 
 class Running(msgspec.Struct, omit_defaults=True):
@@ -100,7 +104,7 @@ class TableState(msgspec.Struct, omit_defaults=True):
     standing: Literal["followed", "waiting", "jobless", "vanished"] = "followed"
     renamed_to: str = ""  # until the table has been read under that name
     is_superseded: bool = False  # it has been read under its new name, and its former keys have yet to go
-    owed: list[Order] = []  # a copy, then a repair, at most
+    owed: list[Order] = []
     running: Running | None = None
     ended_ms: int = 0  # of the last pass
     rest_ms: int = 0  # from then until a pass may start by itself
@@ -111,13 +115,20 @@ class TableState(msgspec.Struct, omit_defaults=True):
         """Of the passes that have yet to end, in turn."""
         return [self.running.order, *self.owed] if self.running else self.owed
 
+    @property
+    def copies(self) -> list[Order]:
+        """The same, without a verification."""
+        return [each for each in self.orders if not each.verification]
+
     def owe(self, order: Order) -> None:
         self.owed = owing(self.owed, order)
 
     def start_over(self) -> None:
         """Gives up the pass that is under way, and owes it anew."""
         if self.running:
-            later, self.owed = self.owed, [replace(self.running.order, id=new_id())]
+            order = self.running.order
+            restarts = order.restarts + bool(order.verification)
+            later, self.owed = self.owed, [replace(order, id=new_id(), restarts=restarts)]
             self.running = None
             for order in later:
                 self.owe(order)

@@ -19,6 +19,7 @@ from rdi.transform.events.passes import Mark, Pass, Reading
 
 log = logging.getLogger(__name__)
 
+_KINDS = {"copy": "snapshot", "repair": "repair", "verify": "verification"}
 _UNREADABLE_SECONDS = 5
 _PAUSE_A_SECOND_OF_FAILING = 10
 _HURRIED_MS = 1000  # a trigger this soon after a table's rest is one of a series
@@ -30,6 +31,8 @@ def begin(name: str, ledger: Ledger) -> None:
     log.info("reading %s: %s", name, table.running.order.reason)
     ledger.save(name)
     ledger.show_progress(name)
+    if table.running.order.verification:
+        ledger.feed.send(("XADD", ledger.fetched(name), "MAXLEN", "0", "*", "new", "stream"))
     ledger.feed.add_mark(name, _mark("begin", name, ledger))
 
 
@@ -46,8 +49,10 @@ def _mark(kind: Literal["begin", "end"], name: str, ledger: Ledger) -> Mark:
     described = Pass(
         order.id, order.mode, order.recipes, removes=not (keeps_all or doubt), doubt=doubt,
         is_requested=order.is_requested, is_forced=order.is_forced, identities=ledger.identities,
-        gap=order.gap,
+        gap=order.gap, verification=order.verification,
     )  # fmt: skip
+    if order.verification and settings.snapshot_mode == "no_data":
+        described = replace(described, lacks_rows="snapshot.mode: no_data may never have copied it")
     return Mark(kind, replace(ledger.source_of(name), ts_ms=now_ms()), described, table.running.runs)
 
 
@@ -85,7 +90,7 @@ class TablePass:
 
     @property
     def limit(self) -> int:
-        return self._throttle.limit(min(self._limit, self._window.share))
+        return self._throttle.limit(min(self._limit, self._window.share), self.order.rate)
 
     def next_query(self) -> tuple[Query, Client]:
         after, limit = self._cursor, self.limit
@@ -98,7 +103,7 @@ class TablePass:
         self._limit = next_limit(self._limit, query)
         self._ledger.set_unreadable(self.name, None)
         if query.is_ordered:
-            self._throttle.count_rows(query.spool.rows, now - query.seconds)
+            self._throttle.count_rows(query.spool.rows, now - query.seconds, self.order.rate)
         if not self.order.is_urgent:
             self._throttle.count_time(query.seconds, now)
 
@@ -135,7 +140,7 @@ class TablePass:
             size = spool.bytes
             count = self._send_rows(self.spooled.take())
             self._count_in_window(count, size - spool.bytes)
-            self._throttle.count_rows(count, time.monotonic())
+            self._throttle.count_rows(count, time.monotonic(), self.order.rate)
         if not spool.rows:
             self.close()
             self.end()
@@ -148,7 +153,7 @@ class TablePass:
         running.rows += len(rows.new)
         self._ledger.save(self.name)  # first, as adding the rows may flush the batch
         self._ledger.feed.add_rows(
-            self.name, rows, Reading(order.mode, order.recipes, order.id, running.runs)
+            self.name, rows, Reading(order.mode, order.recipes, order.id, running.runs, order.verification)
         )
         return len(rows.new)
 
@@ -165,10 +170,13 @@ class TablePass:
     def end(self) -> None:
         ledger, table, running = self._ledger, self._table, self._running
         mark = _mark("end", self.name, ledger)
-        kind = "snapshot" if self.order.mode == "copy" else "repair"
-        log.info("%s of %s: %d rows", kind, self.name, running.rows)
+        log.info("%s of %s: %d rows", _KINDS[self.order.mode], self.name, running.rows)
         if self.needs_rows:
             ledger.estimates[self.name] = running.rows
+        if self.order.verification:
+            ledger.drop_verification(self.name, is_read=True)
+            ledger.feed.add_mark(self.name, mark)
+            return
         ledger.show_progress(self.name, is_read=True)
         now = now_ms()
         if not self.order.is_urgent:

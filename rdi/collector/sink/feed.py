@@ -84,9 +84,8 @@ class Feed:
         is_nested = table in self.captured_nests
         if reading:
             stream = self._close_run(table)
-            self._count(
-                stream, rows.op, 1, rows.count, self._append(stream, entry_of(rows, reading, is_nested))
-            )
+            op = "" if reading.verification else rows.op  # its rows are no events
+            self._count(stream, op, 1, rows.count, self._append(stream, entry_of(rows, reading, is_nested)))
             return
         stream = self._prefix + table
         entries = size = 0
@@ -156,7 +155,7 @@ class Feed:
         progress.entries += entries
         progress.rows += rows
         self._bytes += size
-        if rows:
+        if rows and op:
             self.status.events[op] = self.status.events.get(op, 0) + rows
         if self._bytes >= BATCH_BYTES:
             self.flush()

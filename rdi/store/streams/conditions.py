@@ -13,7 +13,8 @@ from rdi.store.streams.keys import Keys
 # waiting: the collector cannot follow the table; it clears this itself.
 # stale: keys may be wrong until the next pass, whose beginning clears this.
 # gap: a stream or an archive has missed changes; only the user clears this.
-Kind = Literal["waiting", "stale", "gap"]
+# differs: a verification has found differences; the next one clears this, and so does a pass.
+Kind = Literal["waiting", "stale", "gap", "differs"]
 PASS, SWEPT = "pass", "swept"
 RESET_TABLE = "run `redis-di reset <pipeline> --table <table>`"  # the status fills in the names
 ANY_EXTERNAL = "external"  # the field of `keys.losses` for all external tables; others name a stream

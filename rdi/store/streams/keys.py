@@ -51,6 +51,8 @@ class Keys:
     markers = _OwnKey("markers")  # what each target's markers must hold at least
     requests = _OwnKey("requests")  # a source's
     sweeps = _OwnKey("sweeps")  # the streams whose table has keys that are being removed
+    verification = _OwnKey("verification")  # the latest one, and each table's last result
+    tallies = _OwnKey("tallies")  # what the latest verification has found
     news = _OwnKey("news")  # a stream that wakes the reader when a table's stream is created
 
     def of_source(self, source: str) -> "Keys":
@@ -79,6 +81,10 @@ class Keys:
 
     def passed(self, barrier_id: str) -> str:
         return f"{self.own_prefix}passed:{barrier_id}"
+
+    def fetched(self, table: str) -> str:
+        """A source's stream of the fetches that it has served, while the table is being verified."""
+        return f"{self.own_prefix}fetched:{table}"
 
     @staticmethod
     def dlq(stream: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import msgspec
 
@@ -37,10 +38,13 @@ class Notes:
     ownership: Ownership
     _retry: Retrier
 
+    async def call(self, *words: str | int) -> Any:
+        """For a command that only reads."""
+        return await self._retry(self.link, partial(self.link.call, *words))
+
     async def fields(self, key: str) -> dict[str, str]:
         """Reads a hash."""
-        reply = await self._retry(self.link, partial(self.link.call, "HGETALL", key))
-        words = [word.decode(errors="replace") for word in reply]
+        words = [word.decode(errors="replace") for word in await self.call("HGETALL", key)]
         return dict(zip(words[::2], words[1::2], strict=True))
 
     async def send(self, commands: Sequence[Command]) -> None:

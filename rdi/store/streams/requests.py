@@ -55,7 +55,17 @@ class Barrier(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
         return self.tables is None or table in self.tables
 
 
-Request = Recopy | Fetch | Loss | Barrier
+class Verify(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+    """Asks for the passes of a verification, in place of any earlier one's."""
+
+    id: str
+    tables: tuple[str, ...] = ()
+    repairs: bool = False
+    rate: int | None = None  # in rows a second
+    is_urgent: bool = False  # someone waits for it, so the source is not spared
+
+
+Request = Recopy | Fetch | Loss | Barrier | Verify
 
 decode_request = msgspec.json.Decoder(Request).decode
 

@@ -18,12 +18,13 @@ from rdi.store.target.record.kept import Kept
 from rdi.store.target.record.parts import Sequel
 from rdi.store.target.record.records import Records
 from rdi.store.target.record.sweep import Sweep
-from rdi.store.target.record.table_record import PassStep
+from rdi.store.target.verification.verifier import Verifier
 from rdi.transform.batch import Fault, Prepared, Upkeep
 from rdi.transform.events.passes import Mark, Pass
 
 log = logging.getLogger(__name__)
 
+_MENDED: tuple[conditions.Kind, ...] = "stale", "differs"  # by a pass of all outputs
 _ACKNOWLEDGE = (
     "the source cannot give them again; once that is dealt with, "
     "run `redis-di acknowledge <pipeline> --table <table>`"
@@ -37,6 +38,7 @@ class Upkeeper:
     _known_tables: KnownTables
     _notes: Notes
     _kept_of: Callable[[str], Kept]
+    _verifier: Verifier
 
     def __post_init__(self) -> None:
         self._keys = self._notes.ownership.keys
@@ -44,6 +46,9 @@ class Upkeeper:
 
     async def apply(self, upkeep: Upkeep, batch: Prepared, sequel: Sequel) -> None:
         commands: list[Command] = []
+        if upkeep.of and upkeep.of.verification:
+            await self._verify(upkeep, upkeep.of, sequel)
+            return
         if upkeep.kind == "begin" and upkeep.of:
             await self._notes.send(await self._begin(upkeep, upkeep.of))
             return
@@ -56,18 +61,20 @@ class Upkeeper:
             await self._truncate(upkeep, batch)
         await self._notes.send(commands + await self._sweep(upkeep, sequel))
 
-    async def _follow(self, records: Records, upkeep: Upkeep, step: PassStep) -> None:
-        record = await records.of(upkeep.subject.table)
-        await records.send([record.following(step)], record.key)
-        await record.load()
-        await records.send(records.listing(upkeep.subject, record, has_changed=True), record.key)
+    async def _verify(self, upkeep: Upkeep, of: Pass, sequel: Sequel) -> None:
+        if upkeep.kind == "begin":
+            await self._verifier.begin(upkeep, of)
+        elif upkeep.kind == "abandon":
+            await self._verifier.abandon(upkeep.subject.table, of.verification, Trouble(of.doubt))
+        elif upkeep.kind == "sweep" or await self._verifier.end(upkeep, of):
+            await self._notes.send(await self._sweep(upkeep, sequel))
 
     async def _begin(self, upkeep: Upkeep, begun: Pass) -> list[Command]:
         table = upkeep.subject.table
         for records in map(self._targets.__getitem__, upkeep.connections):
             state = await (await records.of(table)).load()
-            await self._follow(records, upkeep, verdicts.at_begin(state, upkeep.subject, begun))
-        mended = [conditions.clearing(self._keys, "stale", table)] if begun.recipes is None else []
+            await records.follow(upkeep.subject, verdicts.at_begin(state, upkeep.subject, begun))
+        mended = [conditions.clearing(self._keys, kind, table) for kind in _MENDED if begun.recipes is None]
         return mended + await self._settling_rejections(upkeep, begun) + self._noting_gap(upkeep, begun)
 
     async def _settling_rejections(self, upkeep: Upkeep, begun: Pass) -> list[Command]:
@@ -93,7 +100,7 @@ class Upkeeper:
             state = await (await records.of(table)).load()
             step, trouble = verdicts.at_end(state, upkeep.subject, ended, upkeep.runs, self._kept_of(table))
             if step:
-                await self._follow(records, upkeep, step)
+                await records.follow(upkeep.subject, step)
             if trouble:
                 trouble = await self._with_cause(trouble, table, ended)
                 log.warning("%s is out of date: %s", table, trouble.message)  # the status words the remedy
@@ -104,8 +111,7 @@ class Upkeeper:
 
     async def _with_cause(self, trouble: Trouble, table: str, ended: Pass) -> Trouble:
         """Adds why a repair started by itself, such as that its table was dropped."""
-        stored = (await self._notes.fields(self._keys.conditions)).get(f"{conditions.PASS}:{table}")
-        progress = msgspec.json.decode(stored, type=conditions.Progress) if stored else None
+        progress = await self._progress(table)
         if ended.is_requested or not progress or progress.pass_id != ended.id:
             return trouble
         return Trouble(f"{progress.reason}: {trouble.message}", trouble.remedy)
@@ -113,7 +119,7 @@ class Upkeeper:
     async def _truncate(self, upkeep: Upkeep, batch: Prepared) -> None:
         table = upkeep.subject.table
         for records in map(self._targets.__getitem__, upkeep.connections):
-            await self._follow(records, upkeep, verdicts.at_truncate(await (await records.of(table)).load()))
+            await records.follow(upkeep.subject, verdicts.at_truncate(await (await records.of(table)).load()))
         for truncation in upkeep.truncations if await self._known_tables.is_inherited(table) else ():
             inherited = InheritedKeys(self._targets[truncation.connection], truncation)
             if reason := await inherited.remove(self._default_keys):
@@ -123,11 +129,8 @@ class Upkeeper:
         """Sweeps for a moment. If there is more, a mark brings us back after the changes that wait."""
         subject, table = upkeep.subject, upkeep.subject.table
         commands: list[Command] = []
-        ended = upkeep.of
         for name in upkeep.connections:
             record = await self._targets[name].of(table)
-            if ended and upkeep.kind == "sweep" and record.state.pass_id not in ("", ended.id):
-                ended = None  # a later pass tells of its own end
             if (table, name) not in self._sweeps:
                 self._sweeps[table, name] = Sweep(self._targets[name], record, subject)
             if not await self._sweeps[table, name].advance(sequel):
@@ -143,7 +146,23 @@ class Upkeeper:
             if sweep.has_freed_keys:
                 commands.append(self._copying_again(upkeep))
         commands.append(("HDEL", self._keys.sweeps, subject.stream))
-        return commands + ([conditions.sweeping_done(self._keys, table, ended.id)] if ended else [])
+        return commands + (await self._finishing(upkeep, upkeep.of) if upkeep.of else [])
+
+    async def _finishing(self, upkeep: Upkeep, ended: Pass) -> list[Command]:
+        table = upkeep.subject.table
+        if ended.verification:
+            return await self._verifier.finishing(table, ended)
+        if (
+            upkeep.kind == "sweep"
+            and (progress := await self._progress(table))
+            and progress.pass_id != ended.id
+        ):
+            return []  # a later pass tells of its own end
+        return [conditions.sweeping_done(self._keys, table, ended.id)]
+
+    async def _progress(self, table: str) -> conditions.Progress | None:
+        stored = await self._notes.call("HGET", self._keys.conditions, f"{conditions.PASS}:{table}")
+        return msgspec.json.decode(stored, type=conditions.Progress) if stored else None
 
     def _copying_again(self, upkeep: Upkeep) -> Command:
         table, reason = upkeep.subject.table, "its keys had another data type until the last pass ended"

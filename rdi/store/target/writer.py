@@ -5,9 +5,11 @@ batch is then ready for rdi.store.streams.acknowledge.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
+from rdi.errors import Trouble
 from rdi.store.streams import conditions, requests
 from rdi.store.streams.conditions import Command
 from rdi.store.streams.default_keys import DefaultKeys, collision
@@ -18,6 +20,7 @@ from rdi.store.target.record.parts import Sequel
 from rdi.store.target.record.recorded_target import write_recorded
 from rdi.store.target.record.records import Records
 from rdi.store.target.upkeep import Upkeeper
+from rdi.store.target.verification.verifier import Verifier
 from rdi.transform.batch import Fault, Prepared, Upkeep, Writes
 from rdi.transform.events.passes import Mark
 from rdi.transform.tables import Table
@@ -31,6 +34,7 @@ class Writer:
     _default_keys: DefaultKeys
     _known_tables: KnownTables
     _upkeeper: Upkeeper
+    _verifier: Verifier
     _notes: Notes
 
     async def write(self, batches: list[Prepared]) -> None:
@@ -38,15 +42,21 @@ class Writer:
         sequel = Sequel([wanted for batch in batches for wanted in batch.fetches])
         queued: list[tuple[Prepared, Writes]] = []
         for batch in batches:
-            for action in batch.actions:
-                subject = action.subject
+            for action in _with_comparisons(batch.actions):
+                subject = action[0].subject if isinstance(action, list) else action.subject
                 await self._known_tables.note(Table(*subject.parts), subject.stream, subject.origin)
+                if isinstance(action, Writes):
+                    if fault := await self._collision(action):
+                        batch.faults |= dict.fromkeys(action.entries, fault)
+                    else:
+                        queued.append((batch, action))
+                    continue
+                await self._flush(queued, sequel)
+                await self._tell(sequel)
                 if isinstance(action, Upkeep):
-                    await self._flush(queued, sequel)
-                    await self._tell(sequel)
                     await self._upkeeper.apply(action, batch, sequel)
-                elif await self._may_use_keys(batch, action):
-                    queued.append((batch, action))
+                else:
+                    await self._compare(batch, action, sequel)
         await self._flush(queued, sequel)
         await self._tell(sequel)
         if sequel.missing:
@@ -54,14 +64,23 @@ class Writer:
         for records in self._targets.values() if batches else ():
             batches[0].markers |= records.target.markers.take()
 
-    async def _may_use_keys(self, batch: Prepared, writes: Writes) -> bool:
+    async def _collision(self, writes: Writes) -> Fault | None:
         if (shape := writes.default_keys) is None:
-            return True
+            return None
         owner = await self._default_keys.owner(writes.connection, shape)
-        if owner != shape.owner:
-            fault = Fault(writes.job, _STEP, collision(owner, shape.owner, shape))
-            batch.faults |= dict.fromkeys(writes.entries, fault)
-        return owner == shape.owner
+        return (
+            None if owner == shape.owner else Fault(writes.job, _STEP, collision(owner, shape.owner, shape))
+        )
+
+    async def _compare(self, batch: Prepared, actions: list[Writes], sequel: Sequel) -> None:
+        for writes in actions:
+            if (fault := await self._collision(writes)) and writes.reading:
+                await self._verifier.abandon(
+                    writes.subject.table, writes.reading.verification, Trouble(fault.reason)
+                )
+        result = await self._verifier.compare(batch.batch, actions, sequel)
+        await self._tell(sequel)  # first, as a run that is counted is not repaired again
+        await self._notes.send(result)
 
     async def _flush(self, queued: list[tuple[Prepared, Writes]], sequel: Sequel) -> None:
         for name, records in self._targets.items():
@@ -93,3 +112,17 @@ class Writer:
         sequel.sweeps.clear()
         sequel.fetches.clear()
         sequel.stale.clear()
+
+
+def _with_comparisons(actions: list[Writes | Upkeep]) -> Iterator[Writes | Upkeep | list[Writes]]:
+    """Joins the consecutive writes of a verification's pass into a list."""
+
+    def verified_by(action: Writes | Upkeep) -> str:
+        reading = action.reading if isinstance(action, Writes) else None
+        return reading.pass_id if reading and reading.verification else ""
+
+    for pass_id, alike in groupby(actions, verified_by):
+        if pass_id:
+            yield [each for each in alike if isinstance(each, Writes)]
+        else:
+            yield from alike

@@ -7,6 +7,8 @@ from typing import Any, Literal
 import msgspec
 from hiredis import ReplyError
 
+from rdi.errors import RdiError
+from rdi.redis.errors import Refusal
 from rdi.store.target.comparison import stored
 from rdi.store.target.comparison.differences import Difference, Documents, in_hash
 from rdi.store.target.comparison.stored import Standing
@@ -22,6 +24,10 @@ _UNREADABLE = "a document has a number or a depth that cannot be compared"
 _SHARED = "the value, as several outputs write the key"
 
 
+class NotPermitted(RdiError):
+    pass
+
+
 @dataclass(frozen=True)
 class Finding:
     # other_type: the key has another data type, so no write can mend it.
@@ -29,6 +35,7 @@ class Finding:
     differences: Sequence[Difference] = ()
     note: str = ""  # what was left out and why, or the other type
     standing: Standing = _ALONE
+    is_absent: bool = False  # and rightly so
 
 
 RIGHT = Finding("right")
@@ -47,8 +54,13 @@ async def compare(
     for at, paths in (withdrawn or {}).items():
         if isinstance(fields := rows[at].value, dict):
             fields.update(dict.fromkeys(path[0] for path in paths))
-    replies = await stored.values(router, placement, rows) if rows else []
-    standings = await stored.standings(router, placement, rows) if placement.tag and rows else None
+    try:
+        replies = await stored.values(router, placement, rows) if rows else []
+        standings = await stored.standings(router, placement, rows) if placement.tag and rows else None
+    except Refusal as refusal:
+        if "NOPERM" in str(refusal):  # to retry it, as a write would be, would hold up the changes
+            raise NotPermitted(f"the target refuses a read: {refusal}", "give its user that right") from None
+        raise
     judge = _Judge(expectation, surroundings)
     findings = [
         RIGHT
@@ -77,7 +89,7 @@ class _Judge:
             return Finding("other_type", note=str(reply), standing=standing)
         if reply is None or reply == 0:
             if not self._makes_key(row, standing):
-                return Finding("right", standing=standing)
+                return Finding("right", standing=standing, is_absent=True)
             if excuse := self._surroundings.excuse(placement, row.key):
                 return Finding("left_out", note=excuse, standing=standing)
             return Finding("missing", standing=standing)

@@ -14,7 +14,7 @@ import msgspec
 from rdi.redis.resp import Command, pack_command
 from rdi.store.retry import Retrier
 from rdi.store.target.fenced_target import FencedTarget
-from rdi.store.target.record.table_record import Description, TableRecord, checked, damaged
+from rdi.store.target.record.table_record import Description, PassStep, TableRecord, checked, damaged
 from rdi.store.target.record_index import INDEX, Listing, parse_index, record_key
 from rdi.store.target.transactions import Outcome
 from rdi.transform.batch import Subject
@@ -61,6 +61,12 @@ class Records:
             await record.load()
             self._records[table] = record
         return self._records[table]
+
+    async def follow(self, subject: Subject, step: PassStep) -> None:
+        record = await self.of(subject.table)
+        await self.send([record.following(step)], record.key)
+        await record.load()
+        await self.send(self.listing(subject, record, has_changed=True), record.key)
 
     def time_to_remember(self) -> int | None:
         """For `forgetting`. On a sharded target, a key's node may go back in time without its record."""

@@ -80,11 +80,7 @@ def at_end(state: State, subject: Subject, ended: Pass, runs: int, kept: Kept) -
         fates |= dict.fromkeys(doomed, Fate("condemned"))
     if not trouble and removable.keys() - fates.keys():
         trouble = UNSURE if ended.removes else Trouble(ended.doubt, RESET_TABLE) if ended.doubt else None
-    # Of the editions that stay, equal ones are joined, or each pass could add another.
-    heirs: dict[Description, int] = {}
-    for number in sorted(unseen.keys() - fates.keys(), key=lambda each: -unseen[each].count):
-        if (heir := heirs.setdefault(unseen[number].description, number)) != number:
-            fates |= {number: Fate("dissolving", heir), heir: Fate("retired")}
+    fates |= _joined({number: each for number, each in unseen.items() if number not in fates})
     copied = set(subject.recipes) - (unread - state.copied.keys())
     step = PassStep(
         "end",
@@ -96,6 +92,40 @@ def at_end(state: State, subject: Subject, ended: Pass, runs: int, kept: Kept) -
         fates=fates,
     )
     return Verdict(step, trouble)
+
+
+def unverified(state: State, subject: Subject, ended: Pass) -> dict[int, Edition]:
+    """The editions whose claims a verification has not seen. Those of a former job are left to its deploy."""
+    written = _placements(each for each in state.editions.values() if each.is_current)
+    return {
+        number: each
+        for number, each in state.editions.items()
+        if each.is_retired and ended.removes and not each.placement.is_archive
+        if each.placement.recipe in (ended.recipes or ()) and each.placement.recipe not in state.unsure
+        if not _is_former(each.placement, written, subject)
+    }
+
+
+def at_verified(state: State, subject: Subject, ended: Pass, extras: int) -> Verdict:
+    repairs = bool(ended.verification and ended.verification.repairs)
+    doomed = unverified(state, subject, ended) if repairs else {}
+    trouble = _reason_to_wait(state, ended, min(extras, _counted(doomed.values())))
+    fates = {} if trouble else dict.fromkeys(doomed, Fate("condemned"))
+    fates |= _joined({n: each for n, each in state.editions.items() if each.is_retired and n not in fates})
+    step = PassStep(
+        "end", ended.id, state.runs, is_held=state.is_held or bool(trouble), copied=state.copied, fates=fates
+    )
+    return Verdict(step if fates or trouble else None, trouble)
+
+
+def _joined(staying: dict[int, Edition]) -> dict[int, Fate]:
+    """Joins equal editions, or each pass could add another."""
+    heirs: dict[Description, int] = {}
+    fates: dict[int, Fate] = {}
+    for number in sorted(staying, key=lambda each: -staying[each].count):
+        if (heir := heirs.setdefault(staying[number].description, number)) != number:
+            fates |= {number: Fate("dissolving", heir), heir: Fate("retired")}
+    return fates
 
 
 def _unread(subject: Subject, of: Pass) -> set[str]:

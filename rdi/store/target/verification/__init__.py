@@ -1,0 +1,1 @@
+"""The writer's part of `verify`. docs/internals/convergence.md explains it."""
