@@ -55,6 +55,26 @@ tests:
           - exp_labels: {severity: critical, data_source: pg.public.item, state: out_of_date}
             exp_annotations: {summary: pg.public.item is out of date; redis-di describe has the remedy}
 
+  - name: differences alert for an hour, and a verification that stays away alerts
+    interval: 10m
+    input_series:
+      - {series: 'rdi_verify_differences{pipeline="shop",data_source="pg.public.item"}', values: 2x30}
+      - {series: 'rdi_verify_age_seconds{pipeline="shop",data_source="pg.public.item"}', values: 0+600x30}
+      - {series: 'rdi_verify_interval_seconds{pipeline="shop"}', values: 3600x30}
+    alert_rule_test:
+      - alertname: RdiVerifyFoundDifferences
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: shop, data_source: pg.public.item}
+            exp_annotations: {summary: pg.public.item differed; redis-di verify --last shows how}
+      - {alertname: RdiVerifyFoundDifferences, eval_time: 70m, exp_alerts: []}
+      - {alertname: RdiVerifyOverdue, eval_time: 170m, exp_alerts: []}
+      - alertname: RdiVerifyOverdue
+        eval_time: 200m
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: shop, data_source: pg.public.item}
+            exp_annotations: {summary: pg.public.item was last verified 3h 20m 0s ago}
+
   - name: a standby alone is no leader
     interval: 1m
     input_series:

@@ -46,6 +46,15 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.data_source }} is out of date; redis-di describe has the remedy"}
+      - alert: RdiVerifyFoundDifferences
+        # Also if it repaired them, as something writes behind the log's back. RdiTableOutOfDate tells of the rest.
+        expr: rdi_verify_differences > 0 and rdi_verify_age_seconds < 3600
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.data_source }} differed; redis-di verify --last shows how"}
+      - alert: RdiVerifyOverdue
+        expr: rdi_verify_age_seconds > ignoring (data_source) group_left 2 * rdi_verify_interval_seconds + 3600
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.data_source }} was last verified {{ $value | humanizeDuration }} ago"}
       - alert: RdiCacheStale
         # A snapshot that stalls changes the state to ERROR.
         expr: >

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rdi.cli.commands.jobs import JOB_HEADINGS, job_row, named_jobs
+from rdi.cli.verification_report import counted
 from rdi.client.output import Section, fields_section, table_section, text_section
 from rdi.client.replies import ApiError, Json, errors_of, explain, warnings_of
 
@@ -71,9 +72,22 @@ def _header(pipeline: Json, metrics: list[Json]) -> Section:
     fields |= {"Lag": _seconds(max(lags, default=None)), "Traffic": None}
     if traffic := _merged(metrics, "traffic"):
         fields["Traffic"] = f"{_rate(traffic['records_per_sec'])} over the last {traffic['seconds']:.0f}s"
+    if verification := _merged(metrics, "verification"):
+        fields["Verified"] = _verified(verification)
     if tag := next((each["hash_tag"] for each in metrics if "hash_tag" in each), None):
         fields["Hash Tag"] = f"{{{tag}}}"
     return fields_section(fields)
+
+
+def _verified(verification: Json) -> str:
+    parts = ["never"]
+    if last := verification["last"]:
+        found = f", {counted(last['differences'], 'differences')}" if last["differences"] else ""
+        extent = f"{counted(last['rows'], 'rows')} of {counted(last['tables'], 'tables')}"
+        parts = [f"{last['status']}{found} in {extent}, {timedelta(seconds=int(last['age_seconds']))} ago"]
+    if schedule := verification["schedule"]:
+        parts.append(f"every {schedule['every']}" + (", with repair" if schedule["repair"] else ""))
+    return "; ".join(parts + ["one is under way"] * verification["is_under_way"])
 
 
 def _sources(config: Json, metrics: list[Json]) -> Section:

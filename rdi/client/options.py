@@ -1,6 +1,5 @@
 """The flags and steps that several commands have."""
 
-import re
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,6 +8,7 @@ import typer
 from rdi.client.connection import Connection, find_connection
 from rdi.client.output import Format, remark
 from rdi.client.replies import Json, warnings_of
+from rdi.durations import seconds_of
 from rdi.errors import ConfigurationError, RdiError
 
 if TYPE_CHECKING:
@@ -16,15 +16,13 @@ if TYPE_CHECKING:
 
 DEFAULT_TIMEOUT = "2m"
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
 LogLevel = Literal["trace", "debug", "info", "warning", "error", "critical"]
 
 
 def seconds_in(duration: str) -> float:
-    if not re.fullmatch(f"0|(?:{_DURATION_PART})+", duration):
+    if (seconds := seconds_of(duration)) is None:
         raise ConfigurationError(f"--timeout {duration} is not a duration", "write it as 90s, 2m or 1h30m")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, duration))
+    return seconds
 
 
 def _check_duration(duration: str) -> str:

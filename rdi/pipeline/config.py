@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+from rdi.durations import seconds_of
 from rdi.pipeline.secrets.marking import reveal
 from rdi.pipeline.sources import DisplayName, Logging, Login, Port, Source
 from rdi.pipeline.validation.base import Model, Name, Natural, Positive, Secret, Text, mistake
@@ -14,6 +15,7 @@ UpdateStrategy = Literal["replace", "merge"]
 Interval = Annotated[Positive, Field(le=999_999)]
 
 _ALL_STREAMS = "data:*"
+_LONGEST_INTERVAL = 366 * 86400
 _CLIENT_TUNING = ("connection.timeout.ms", "socket.timeout.ms", "retry.backoff.multiplier")
 _RETRIES = ("retry.max.attempts", "retry.initial.delay.ms", "retry.max.delay.ms")
 _WRITER_TUNING = (*_CLIENT_TUNING, "flush.interval.ms", "wait.retry.delay.ms")
@@ -214,12 +216,31 @@ class Metadata(Model):
     tags: Annotated[list[Tag], AfterValidator(_unique)] = Field(default_factory=list)
 
 
+def _is_interval(text: str) -> str:
+    if not 1 <= (seconds_of(text) or 0) <= _LONGEST_INTERVAL:
+        raise mistake("must be a duration from 1s to 366d", "write it with its unit, as in 30m, 6h or 1d")
+    return text
+
+
+class Schedule(Model):
+    """When a pipeline verifies its targets by itself."""
+
+    every: Annotated[Text, AfterValidator(_is_interval)]
+    repair: bool = False
+    rate: Positive | None = None  # in rows a second
+
+    @property
+    def seconds(self) -> float:
+        return seconds_of(self.every) or 0
+
+
 class Config(Model):
     sources: dict[str, Source] = Field(default_factory=dict)
     targets: dict[str, Target] = Field(default_factory=dict)
     processors: Processors = Processors()
     secret_providers: dict[str, SecretProvider] = Field(default_factory=dict, alias="secret-providers")
     metadata: Metadata = Metadata()
+    verify: Schedule | None = None
 
     @property
     def collected(self) -> dict[str, Source]:

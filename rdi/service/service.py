@@ -39,6 +39,7 @@ from rdi.supervisor.monitors.witness import Witnesses
 from rdi.supervisor.processes.supervisor import Supervisor
 from rdi.supervisor.record import DeployOptions, Record, Teardown
 from rdi.supervisor.status import View
+from rdi.supervisor.verification.monitor import Verifications
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +101,10 @@ class Service:
         if errors := [("", trouble) for trouble in (self._outage, *self._eviction.troubles) if trouble]:
             return with_fields(view, status="error", errors=[*errors, *view.errors])
         return view
+
+    def verifications(self, name: str) -> Verifications:
+        with self._lock:
+            return self._controller(name).verifications
 
     def put(
         self,

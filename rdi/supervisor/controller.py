@@ -31,6 +31,7 @@ from rdi.supervisor.processes.supervisor import Supervisor
 from rdi.supervisor.record import Record, Teardown
 from rdi.supervisor.status import ComponentView, View, component_view, overall_status
 from rdi.supervisor.teardown import TeardownRun, Work
+from rdi.supervisor.verification.monitor import Verifications
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,7 @@ class Controller:
         self._logged_warnings: set[Trouble] = set()
         self._inspections = Inspections(self._name)
         self._lag = LagMonitor(self._name, self._client, self.keys)
+        self.verifications = Verifications(self._name, self._client, self.keys)
 
     @property
     def stuck_teardown(self) -> Teardown | None:
@@ -173,6 +175,7 @@ class Controller:
             self.supervisor.step({})
             self._lag.step({}, {})
             self._inspections.step({})
+            self.verifications.step(None, self.record_id)
             return
         if (losses := self.losses()) != self._logged_losses:
             self._logged_losses = losses
@@ -182,7 +185,8 @@ class Controller:
         desired = self._desired_components()
         self.supervisor.step(desired)
         self._lag.step(desired, self.supervisor.members)
-        status, _, _, components = self._evaluate()
+        status, is_current, _, components = self._evaluate()
+        self.verifications.step(self._pipeline if desired and is_current else None, self.record_id)
         self._inspections.step(self._desired_inspections(status, components))
         if teardown and not teardown.is_done and self._can_run(teardown):
             teardown.step()

@@ -163,7 +163,7 @@ def read(client: Client, view: View, statistics: Mapping[str, Statistics]) -> di
         table.is_fetching = name in fetched_since and not table.is_stuck
         if name in changed and not view.options.recopies and "stale" not in conditions:
             table.problems.append(Trouble(f"{changed[name]}, in a deploy with --recopy=false", RESET_TABLE))
-        table.problems += _troubles(conditions, "gap")
+        table.problems += _troubles(conditions, "gap") + ([] if is_pass else _troubles(conditions, "differs"))
         if stream := rejecting.get(name):
             can_replay = bool(view.pipeline and _can_replay(view.pipeline, name, stored))
             table.rejections = rejected[stream]

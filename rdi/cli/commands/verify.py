@@ -1,12 +1,23 @@
 """The commands that prove the cache: verify and wait."""
 
+import math
 import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rdi.client.options import DEFAULT_TIMEOUT, PipelineArgument, TableFlags, Timeout, connect, seconds_in
-from rdi.client.output import remark, say
+from rdi.client.options import (
+    DEFAULT_TIMEOUT,
+    Force,
+    Output,
+    PipelineArgument,
+    TableFlags,
+    Timeout,
+    confirm,
+    connect,
+    seconds_in,
+)
+from rdi.client.output import remark, say, show
 from rdi.client.replies import ApiError, errors_of, explain
 from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.names import DEFAULT_PIPELINE
@@ -20,6 +31,65 @@ SourceFlag = Annotated[str | None, typer.Option(help="Only this source.")]
 
 _LONGEST_CALL_SECONDS = 100  # within the client's own timeout
 _SHORTEST_CALL_SECONDS = 0.1
+
+
+@app.command()
+def verify(
+    context: typer.Context,
+    pipeline: PipelineArgument = DEFAULT_PIPELINE,
+    source: SourceFlag = None,
+    tables: TableFlags = None,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Write what differs, and remove what is extra.")
+    ] = False,
+    remove_unrecorded: Annotated[
+        bool,
+        typer.Option("--remove-unrecorded", help="Also remove what looks like ours, and is in no record."),
+    ] = False,
+    rate: Annotated[int | None, typer.Option(min=1, help="The most rows a second, for each source.")] = None,
+    timeout: Annotated[str | None, typer.Option(help="Cancel it after this long, as 90s or 2m.")] = None,
+    last: Annotated[bool, typer.Option("--last", help="Only show the latest verification.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Only cancel the one that is under way.")] = False,
+    force: Force = False,
+    output: Output = "table",
+) -> None:
+    """Compare the target with what the jobs give for the source's rows.
+
+    Exits 0 if they are equal or were repaired, and 1 if not.
+    """
+    from rdi.cli.verification_report import progress, show_report
+    from rdi.client import verification
+    from rdi.client.api import path_of
+
+    if (last or cancel) and (
+        last == cancel or source or tables or repair or remove_unrecorded or rate or timeout
+    ):
+        raise ConfigurationError("--last and --cancel start no verification", "leave out the other flags")
+    if remove_unrecorded and not repair:
+        raise ConfigurationError("--remove-unrecorded changes the target", "pass --repair too")
+    seconds = seconds_in(timeout) if timeout else math.inf
+    client = _our_service(context, "verify")
+    if cancel:
+        was_running = client.request("GET", path_of(pipeline, "verification"))["status"] == "running"
+        verification.cancel(client, pipeline)
+        say("The verification is cancelled." if was_running else "No verification is under way.")
+        return
+    if last:
+        report = client.request("GET", path_of(pipeline, "verification"))
+    else:
+        if remove_unrecorded:
+            client.status(pipeline)  # no question about a pipeline that is not there
+            confirm("Remove what `verify` lists as in no record? It may be another program's.", force)
+        options = {"source": source, "tables": tables, "rate": rate}
+        options |= {"repair": repair, "remove_unrecorded": remove_unrecorded}
+        with progress() as show_progress:
+            report = verification.verify(client, pipeline, options, seconds, show_progress)
+    if output == "table":
+        show_report(pipeline, report)
+    else:
+        show(report, output, (), ())
+    if report["status"] not in ("equal", "repaired"):
+        raise typer.Exit(1)
 
 
 @app.command()

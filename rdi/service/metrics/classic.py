@@ -8,6 +8,7 @@ from operator import attrgetter
 from rdi.service.metrics.exposition import Metric, Reading
 from rdi.service.metrics.facts import ProcessorFacts
 from rdi.store.streams.overview import Stream
+from rdi.supervisor.verification.state import Result
 
 Read = Callable[[ProcessorFacts], Reading]
 
@@ -57,6 +58,14 @@ def _by_copy(figure: str) -> Read:
         return {
             (name,): value for name, copy in copies.items() if (value := getattr(copy, figure)) is not None
         }
+
+    return read
+
+
+def _by_result(value: Callable[[Result], float]) -> Read:
+    def read(facts: ProcessorFacts) -> Reading:
+        results = facts.verified.tables if facts.verified else {}
+        return {(name,): value(each) for name, each in results.items() if name in (facts.tables or ())}
 
     return read
 
@@ -119,6 +128,16 @@ METRICS: list[Metric[ProcessorFacts]] = [
            _by_copy("expected_rows"), ("data_source",)),
     Metric("rdi_table_copy_seconds_left", "gauge", "How long a copy will go on reading, at its rate now.",
            _by_copy("seconds_left"), ("data_source",)),
+    Metric("rdi_verify_differences", "gauge", "Differences that a table's last verification found.",
+           _by_result(lambda result: result.differences), ("data_source",)),
+    Metric("rdi_verify_repaired", "gauge", "How many of them it repaired.",
+           _by_result(lambda result: result.repaired), ("data_source",)),
+    Metric("rdi_verify_unrecorded", "gauge", "Keys that it found to look like the table's, in no record.",
+           _by_result(lambda result: result.unrecorded), ("data_source",)),
+    Metric("rdi_verify_age_seconds", "gauge", "Since a table was last verified to its end.",
+           _by_result(lambda result: max(0, time.time() - result.ended_ms / 1000)), ("data_source",)),
+    Metric("rdi_verify_interval_seconds", "gauge", "How often the pipeline is set to verify itself.",
+           lambda facts: facts.schedule.seconds if facts.schedule else None),
     Metric("rdi_pipeline_warnings", "gauge", "Mistakes that do not stop the pipeline; `describe` lists them.",
            lambda facts: len(facts.view.warnings)),
     Metric("rdi_database_up", "gauge", "1 if the RDI database answered this scrape.",

@@ -14,6 +14,7 @@ from rdi.report import Processing
 from rdi.service.metrics.facts import CollectorFacts, ProcessorFacts
 from rdi.service.service import Service
 from rdi.service.tables import table_of
+from rdi.service.verifications import last_of
 from rdi.store.streams.overview import Stream
 from rdi.supervisor.monitors.traffic import Rates
 from rdi.supervisor.probe import Probe
@@ -90,8 +91,19 @@ def _processor(facts: ProcessorFacts, component: ComponentView) -> dict[str, Any
         "performance": _flink_performance(facts) if is_flink else _performance(facts.processing),
         "lag_ms": facts.lag_ms,
         "traffic": facts.rates and _traffic(facts.rates),
+        "verification": _verification(facts),
         "hash_tag": facts.view.keys.tag,
     } | _database_error(facts.error)
+
+
+def _verification(facts: ProcessorFacts) -> dict[str, Any] | None:
+    if not (verified := facts.verified):
+        return None
+    return {
+        "last": verified.last and last_of(verified.last).model_dump(mode="json"),
+        "is_under_way": bool(verified.latest and not verified.latest.is_over),
+        "schedule": facts.schedule and facts.schedule.model_dump(),
+    }
 
 
 def _traffic(rates: Rates) -> dict[str, float]:

@@ -21,6 +21,7 @@ from rdi.supervisor.probe import PROBE_TIMEOUT_SECONDS, Probe
 from rdi.supervisor.processes.components import FLINK_PROCESSOR, PROCESSOR, collector_name
 from rdi.supervisor.status import ComponentView, View
 from rdi.supervisor.table_states import TableState
+from rdi.supervisor.verification import state
 
 # Streams can be empty while an external collector is far behind; then only the latest write shows the lag.
 _RECENT_WRITE_MS = 30_000
@@ -37,6 +38,7 @@ class ProcessorFacts:
             for name, target in targets.items()
         }
         database = Probe((view.name, "streams"), partial(_read_tables, client, view))
+        verified = Probe((view.name, "verification"), partial(state.results, client, view.keys))
         self.flink = _component(view, FLINK_PROCESSOR)
         self.figures: Figures | None = None
         self.tally: Tally | None = None
@@ -51,6 +53,8 @@ class ProcessorFacts:
         self.streams = found[0] if found else None
         self.tables = found[1] if found else None
         self.rates = found[2] if found else None
+        self.verified = verified.result()
+        self.schedule = view.pipeline.config.verify if view.pipeline else None
         self.error = database.error
         self.connections = {name: bool(ping.result()) for name, ping in pings.items()}
 

@@ -1,6 +1,7 @@
 -- KEYS: meta, then the commands' keys. ARGV: token, and the commands as JSON arrays of words.
 -- Each has a line of its own, by which a missing right is named.
 local commands = {
+  DEL = function(...) redis.call('DEL', ...) end,
   HSET = function(...) redis.call('HSET', ...) end,
   HDEL = function(...) redis.call('HDEL', ...) end,
   HINCRBY = function(...) redis.call('HINCRBY', ...) end,

@@ -9,7 +9,7 @@ from rdi.redis.errors import Refusal
 from rdi.redis.resp import Command
 from rdi.redis.scripts import Script
 from rdi.store.target.router import TargetRouter
-from rdi.transform.claims import Placement
+from rdi.transform.claims import Destination, Placement
 from rdi.transform.expected import Expected, Fields
 from rdi.transform.outputs import owners, scripts
 from rdi.transform.outputs.hidden_keys import CHILDREN, OWNERS, hidden_key, retagged
@@ -70,6 +70,12 @@ async def standings(router: TargetRouter, placement: Placement, rows: Sequence[E
         tags = frozenset(owner[: owners.TAG_BYTES].decode() for owner in others) - {placement.tag}
         found.append(Standing(bool(flags[0]), bool(flags[1]), bool(flags[2]), tags))
     return found
+
+
+async def have_owners(router: TargetRouter, placement: Placement, places: list[Destination]) -> list[bool]:
+    """A row of no output speaks only where no row is listed."""
+    found = await standings(router, placement, [Expected(0, *each, None) for each in places])
+    return [not each.speaks for each in found]
 
 
 def _hidden(router: TargetRouter, kind: str, row: Expected) -> bytes:

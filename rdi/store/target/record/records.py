@@ -1,4 +1,4 @@
-"""A writer's access to the records in one target: its own tables', and through the index all others."""
+"""Access to the records in one target: a pipeline's own tables', and through the index all others."""
 
 import math
 import re
@@ -14,7 +14,7 @@ import msgspec
 from rdi.redis.resp import Command, pack_command
 from rdi.store.retry import Retrier
 from rdi.store.target.fenced_target import FencedTarget
-from rdi.store.target.record.table_record import Description, PassStep, TableRecord, checked, damaged
+from rdi.store.target.record.table_record import Ask, Description, PassStep, TableRecord, checked, damaged
 from rdi.store.target.record_index import INDEX, Listing, parse_index, record_key
 from rdi.store.target.transactions import Outcome
 from rdi.transform.batch import Subject
@@ -34,26 +34,14 @@ class Claimant:
     description: Description
 
 
-class Records:
-    def __init__(self, target: FencedTarget, record_id: str, retry: Retrier) -> None:
-        self.target = target
-        self.retry = partial(retry, target.link)
+class RecordReader:
+    def __init__(self, ask: Ask, record_id: str) -> None:
+        self.ask = ask
         self._own_prefix = record_key(record_id, "")
         self._records: dict[str, TableRecord] = {}
-        self._listed: set[str] = set()
         self._index: dict[str, Listing] = {}
         self._by_tag: dict[str, Claimant] = {}
         self._index_read_at = -math.inf
-
-    async def ask(self, commands: list[Command]) -> list[Any]:
-        return await self.retry(partial(self.target.router.ask, commands)) if commands else []
-
-    async def send(self, commands: Sequence[bytes], key: str) -> Outcome:
-        """Writes the commands of the record `key`, none of which may fail."""
-        outcome = await self.target.write([[command] for command in commands], is_data=False)
-        for error in outcome.errors.values():
-            raise damaged(key, error)
-        return outcome
 
     async def of(self, table: str) -> TableRecord:
         if table not in self._records:
@@ -62,30 +50,8 @@ class Records:
             self._records[table] = record
         return self._records[table]
 
-    async def follow(self, subject: Subject, step: PassStep) -> None:
-        record = await self.of(subject.table)
-        await self.send([record.following(step)], record.key)
-        await record.load()
-        await self.send(self.listing(subject, record, has_changed=True), record.key)
-
-    def time_to_remember(self) -> int | None:
-        """For `forgetting`. On a sharded target, a key's node may go back in time without its record."""
-        return int(time.time()) if self.target.router.is_sharded else None
-
     def is_own(self, claimant: Claimant) -> bool:
         return claimant.record_key.startswith(self._own_prefix)
-
-    def listing(self, subject: Subject, record: TableRecord, has_changed: bool) -> list[bytes]:
-        """The command that enters a record in the index, if it has changed or is new to this writer."""
-        if record.key in self._listed and not has_changed:
-            return []
-        self._listed.add(record.key)
-        self._index_read_at = -math.inf
-        live = [each for each in record.current if is_live(each, subject)]
-        descriptions = dict.fromkeys([*live, *(each.description for each in record.state.editions.values())])
-        fields = _fields_by_tag(descriptions) | _fields_by_tag(live)
-        text = msgspec.json.encode(Listing(subject, tuple(descriptions), fields))
-        return [pack_command(("HSET", INDEX, record.key, text))]
 
     async def read_index(self, max_age: float = _INDEX_SECONDS) -> None:
         if time.monotonic() >= self._index_read_at + max_age:
@@ -154,6 +120,48 @@ class Records:
         await self.read_index()
         found = await self.claimants(_ANY_DOCUMENT, [(key, "") for key in dict.fromkeys(keys)])
         return {key: each for (key, _), each in found.items() if self.is_own(each)}
+
+
+class Records(RecordReader):
+    """A writer's. It waits out an outage."""
+
+    def __init__(self, target: FencedTarget, record_id: str, retry: Retrier) -> None:
+        super().__init__(self._ask, record_id)
+        self.target = target
+        self.retry = partial(retry, target.link)
+        self._listed: set[str] = set()
+
+    async def _ask(self, commands: list[Command]) -> list[Any]:
+        return await self.retry(partial(self.target.router.ask, commands)) if commands else []
+
+    async def send(self, commands: Sequence[bytes], key: str) -> Outcome:
+        """Writes the commands of the record `key`, none of which may fail."""
+        outcome = await self.target.write([[command] for command in commands], is_data=False)
+        for error in outcome.errors.values():
+            raise damaged(key, error)
+        return outcome
+
+    async def follow(self, subject: Subject, step: PassStep) -> None:
+        record = await self.of(subject.table)
+        await self.send([record.following(step)], record.key)
+        await record.load()
+        await self.send(self.listing(subject, record, has_changed=True), record.key)
+
+    def time_to_remember(self) -> int | None:
+        """For `forgetting`. On a sharded target, a key's node may go back in time without its record."""
+        return int(time.time()) if self.target.router.is_sharded else None
+
+    def listing(self, subject: Subject, record: TableRecord, has_changed: bool) -> list[bytes]:
+        """The command that enters a record in the index, if it has changed or is new to this writer."""
+        if record.key in self._listed and not has_changed:
+            return []
+        self._listed.add(record.key)
+        self._index_read_at = -math.inf
+        live = [each for each in record.current if is_live(each, subject)]
+        descriptions = dict.fromkeys([*live, *(each.description for each in record.state.editions.values())])
+        fields = _fields_by_tag(descriptions) | _fields_by_tag(live)
+        text = msgspec.json.encode(Listing(subject, tuple(descriptions), fields))
+        return [pack_command(("HSET", INDEX, record.key, text))]
 
 
 def is_live(description: Description, subject: Subject) -> bool:

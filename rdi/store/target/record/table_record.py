@@ -150,6 +150,13 @@ class TableRecord:
         text, packed = self._current[name][2], list(_packed(fingerprints)) or [b""] * is_new
         return [_CLAIM.call((self.key,), each, name, text, int(is_new)) for each in packed]
 
+    async def adopt(self, description: Description, fingerprints: Sequence[bytes]) -> None:
+        """Claims with no fence, which is safe before a pass: that decides what becomes of each."""
+        text = msgspec.json.encode(description)
+        for each in _packed(fingerprints):
+            call = "EVAL", _CLAIM.source, "1", self.key, each, description.name, text, "0"
+            checked(self.key, (await self._ask([call]))[0])
+
     def note_size(self, entries: int) -> None:
         self.state.entries = entries
 

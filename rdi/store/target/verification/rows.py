@@ -79,9 +79,9 @@ class Comparison:
         self, of: Expectation, findings: list[Finding], right: set[tuple[str, int]]
     ) -> Iterator[Suspect]:
         tally, recipe = self._tally, of.placement.recipe
-        for name, reason in of.unsure.items():
+        for name, reason in of.unsure.items() if of.rows else ():
             tally.leave_out(f"{of.output}: the field {name}, as {reason}")
-        if of.unsure_value and of.placement.redis_type != "set":
+        if of.rows and of.unsure_value and of.placement.redis_type != "set":
             tally.leave_out(f"{of.output}: the values, as {of.unsure_value}")
         for row, finding in zip(of.rows, findings, strict=True):
             if finding is RIGHT:
