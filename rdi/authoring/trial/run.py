@@ -10,6 +10,7 @@ from rdi.authoring.jobs.checks import job_mistakes
 from rdi.authoring.server_checks import check_lookups, impatient_stages
 from rdi.authoring.trial.subject import Subject
 from rdi.collector import registry
+from rdi.collector.tables.browsing import sample
 from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.config import RedisConnection
 from rdi.pipeline.files.draft import Draft
@@ -114,7 +115,7 @@ class Trial:
             raise ConfigurationError(f"the source {self._source} is external", "give a row with --row")
         with registry.module_for(self._source, source).browse(self._source, source) as browser:
             self._check_jobs()
-            _, key, value = browser.sample(str(self._subject.name), where)
+            _, key, value = sample(browser, str(self._subject.name), where)
         record = decoder.decode(0, key, value)
         assert record
         return self._run(record.origin, [(key, value)])

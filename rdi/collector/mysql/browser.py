@@ -1,12 +1,15 @@
 """Browses a MySQL or MariaDB server, as `browsing.Browser` describes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
 
 import pymysql
 
-from rdi.collector.events.runs import single_events
 from rdi.collector.mysql import catalog
+from rdi.collector.mysql.catalog import Table
 from rdi.collector.mysql.checks.retention import retention_trouble
 from rdi.collector.mysql.checks.server import (
     Server,
@@ -17,13 +20,17 @@ from rdi.collector.mysql.checks.server import (
 )
 from rdi.collector.mysql.checks.tables import access_troubles, logging_troubles
 from rdi.collector.mysql.connection import Connection, reading
-from rdi.collector.mysql.events import Selected
+from rdi.collector.mysql.events import LoggedAt, Selected
 from rdi.collector.mysql.failures import explain, is_outage, reason
+from rdi.collector.mysql.reading.literals import Inexact, literal
 from rdi.collector.mysql.resolve import Candidate, resolve
-from rdi.collector.mysql.settings import Settings
-from rdi.collector.tables.browsing import ColumnInfo, TableInfo, pick_table
-from rdi.errors import RdiError, Trouble
+from rdi.collector.mysql.settings import Settings, quote
+from rdi.collector.tables.browsing import ColumnInfo, Search, SourceRow, TableInfo, Unsearchable, bounded
+from rdi.collector.tables.checks import KeyedTable
+from rdi.errors import Trouble
 from rdi.pipeline.sources import Source
+from rdi.store.meter import now_ms
+from rdi.transform import tables as event_tables
 
 
 @contextmanager
@@ -58,22 +65,51 @@ class Browser:
         server = read_server(self._connection)
         return [self._described(each, server) for each in candidates]
 
-    def sample(self, table: str, where: Mapping[str, str]) -> tuple[str, bytes, bytes]:
-        connection, settings = self._connection, self._settings
-        captured = {str(each.table): each.table for each in resolve(connection, settings.selection)[0]}
-        found = captured[pick_table(table, captured)]
+    @cached_property
+    def _captured(self) -> dict[str, Table]:
+        return {
+            str(each.table): each.table for each in resolve(self._connection, self._settings.selection)[0]
+        }
+
+    def captured(self) -> dict[str, KeyedTable]:
+        return {
+            name: each.keyed_as(event_tables.Table(self._settings.source, each.database, None, each.name))
+            for name, each in self._captured.items()
+        }
+
+    def rows(self, search: Search) -> tuple[list[SourceRow], bool]:
+        table = self._captured[search.table]
         try:
-            with reading(connection):
-                rows = Selected(connection, settings, found).first(where)
+            with reading(self._connection, search.seconds):
+                return self._read(
+                    table if search.uses_snapshot_sql else replace(table, snapshot_sql=None), search
+                )
         except pymysql.Error as error:
             if is_outage(error):
                 raise
-            raise RdiError(f"cannot read {found}: {reason(error)}") from None
-        if not rows:
-            raise RdiError(f"{found} has no {'such row' if where else 'rows'}")
-        if rows.faults:
-            raise RdiError(f"cannot read {found}: {rows.faults[0]}")
-        return str(found), *single_events(rows)[0]
+            raise Unsearchable(f"cannot read {table}: {reason(error)}") from None
+
+    def _read(self, table: Table, search: Search) -> tuple[list[SourceRow], bool]:
+        selected = Selected(self._connection, self._settings, table)
+        if search.is_spelled_as_key:
+            tests = " AND ".join(self._test(table, *each) for each in search.where.items())
+            chunks = selected.query.chunks(f"WHERE {tests or 'TRUE'} LIMIT {search.limit + 1}")
+        else:
+            chunks = selected.query.first(search.where, search.limit + 1)
+        decode = partial(selected.rows, at=LoggedAt("", 0, None, 0, now_ms()))
+        return bounded(chain.from_iterable(chunks), search.limit, decode)
+
+    def _test(self, table: Table, name: str, text: str) -> str:
+        """`text` is spelled as in a key."""
+        column = next((each for each in table.declared if each.name == name), None)
+        if not column:
+            raise Unsearchable(f"{table} has no column {name}")
+        try:
+            return f"{quote(name)} = {literal(column, text, self._settings)}"
+        except Inexact:
+            raise Unsearchable(f"the values of {name} cannot be spelled in SQL") from None
+        except (ValueError, OverflowError):
+            return "FALSE"  # no value of the column is spelled so
 
     def _described(self, candidate: Candidate, server: Server) -> TableInfo:
         table, indexes = candidate.table, candidate.relation.unique_indexes

@@ -158,9 +158,9 @@ def if_it_works(connection: Connection, sql: str) -> list[tuple[Any, ...]]:
 
 
 @contextmanager
-def reading(connection: Connection) -> Iterator[None]:
+def reading(connection: Connection, seconds: int = _PREVIEW_SECONDS) -> Iterator[None]:
     """A transaction for a preview. It can change nothing, and the server ends a statement that takes long."""
-    query(connection, _LIMIT_STATEMENTS.format(lock=2, ms=_PREVIEW_SECONDS * 1000, seconds=_PREVIEW_SECONDS))
+    query(connection, _LIMIT_STATEMENTS.format(lock=2, ms=seconds * 1000, seconds=seconds))
     query(connection, "START TRANSACTION READ ONLY")
     try:
         yield

@@ -15,7 +15,6 @@ from rdi.collector.mysql.connection import Connection
 from rdi.collector.mysql.settings import Settings
 from rdi.collector.mysql.types.codecs import Codec, Types
 from rdi.collector.mysql.types.garbled import lenient, mended
-from rdi.store.meter import now_ms
 
 Removed = Callable[[str, Collection[str]], tuple[str, ...]]  # as Coordinator.removed_columns
 
@@ -68,11 +67,6 @@ class Selected:
             read = results.reader_of(list(map(lenient, self._codecs)))
             rows.new, rows.faults = mended(list(map(read, packets)), columns, columns)
         return rows
-
-    def first(self, where: Mapping[str, str]) -> Rows | None:
-        """The first row whose columns have these values."""
-        found = list(self.query.first(where))
-        return self.rows(found[0], LoggedAt("", 0, None, 0, now_ms())) if found else None
 
 
 class Encoder:

@@ -67,9 +67,9 @@ class Query:
         """Leaving early closes the connection, as the server cannot be stopped."""
         return self._run(f"{self._select} {clauses}")
 
-    def first(self, where: Mapping[str, str]) -> Chunks:
+    def first(self, where: Mapping[str, str], limit: int = 1) -> Chunks:
         tests = [f"{quote(name)} = {self._connection.escape(value)}" for name, value in where.items()]
-        statement = f"{self._select} WHERE {' AND '.join(tests) or 'TRUE'} LIMIT 1"
+        statement = f"{self._select} WHERE {' AND '.join(tests) or 'TRUE'} LIMIT {limit}"
         # The server takes '1abc' for the number 1, and only warns.
         self._connection.query(statement)
         for _, code, message in query(self._connection, "SHOW WARNINGS"):

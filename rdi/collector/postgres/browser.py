@@ -4,24 +4,30 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 import psycopg
 from psycopg import sql
 
-from rdi.collector.events.runs import single_events
+from rdi.collector.passes.driver import NeedsPass
 from rdi.collector.postgres import catalog
+from rdi.collector.postgres.catalog import Table
 from rdi.collector.postgres.checks.server import read_server, replication_troubles, version_trouble
 from rdi.collector.postgres.checks.tables import access_troubles
 from rdi.collector.postgres.connection import Connection
 from rdi.collector.postgres.events import Encoders
 from rdi.collector.postgres.failures import explain
 from rdi.collector.postgres.publication.upkeep import LOCK_TIMEOUT
-from rdi.collector.postgres.reading.queries import allow_policies, copy_of, readable
+from rdi.collector.postgres.reading.description import describe
+from rdi.collector.postgres.reading.queries import allow_policies, copy_of, having, readable
+from rdi.collector.postgres.reading.read import server_texts
 from rdi.collector.postgres.resolve import Candidate, resolve
 from rdi.collector.postgres.settings import Settings
-from rdi.collector.tables.browsing import ColumnInfo, TableInfo, pick_table
-from rdi.errors import RdiError, Trouble
+from rdi.collector.tables.browsing import ColumnInfo, Search, SourceRow, TableInfo, Unsearchable, bounded
+from rdi.collector.tables.checks import KeyedTable
+from rdi.errors import Trouble
 from rdi.pipeline.sources import Source
+from rdi.transform import tables as event_tables
 
 _TYPES = """
 SELECT attrelid, attname, typname, coalesce(
@@ -29,6 +35,13 @@ SELECT attrelid, attname, typname, coalesce(
     information_schema._pg_numeric_precision(atttypid, atttypmod))
 FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = ANY(%s::oid[]) AND attnum > 0
 """
+_OF_THE_QUERY = (
+    psycopg.DataError,
+    psycopg.ProgrammingError,
+    psycopg.NotSupportedError,
+    psycopg.errors.QueryCanceled,
+    psycopg.errors.LockNotAvailable,
+)
 
 
 @contextmanager
@@ -69,29 +82,58 @@ class Browser:
         is_logical = server.wal_level == "logical"
         return [_described(each, types[each.table.oid], is_logical) for each in candidates]
 
-    def sample(self, table: str, where: Mapping[str, str]) -> tuple[str, bytes, bytes]:
-        connection, settings = self._connection, self._settings
-        captured = {str(each.table): each.table for each in resolve(connection, settings)[0]}
-        found = captured[pick_table(table, captured)]
-        with connection.transaction():
-            connection.execute(LOCK_TIMEOUT)
-            if found.has_row_security:
-                allow_policies(connection)
-            columns, query = readable(connection, found)
+    @cached_property
+    def _captured(self) -> dict[str, Table]:
+        return {str(each.table): each.table for each in resolve(self._connection, self._settings)[0]}
+
+    @cached_property
+    def _encoders(self) -> Encoders:
+        return Encoders(self._connection, self._settings)
+
+    def captured(self) -> dict[str, KeyedTable]:
+        return {
+            name: each.keyed_as(
+                event_tables.Table(self._settings.source, each.database, each.schema, each.name)
+            )
+            for name, each in self._captured.items()
+        }
+
+    def rows(self, search: Search) -> tuple[list[SourceRow], bool]:
+        table = self._captured[search.table]
+        try:
+            with self._connection.transaction():
+                return self._read(
+                    table if search.uses_snapshot_sql else replace(table, snapshot_sql=None), search
+                )
+        except NeedsPass as error:
+            raise Unsearchable(str(error)) from None
+        except _OF_THE_QUERY as error:
+            if search.is_spelled_as_key and search.where and isinstance(error, psycopg.DataError):
+                return [], True  # no value of the column is spelled so
+            raise Unsearchable(f"cannot read {table}: {error.diag.message_primary or error}") from None
+
+    def _read(self, table: Table, search: Search) -> tuple[list[SourceRow], bool]:
+        connection = self._connection
+        connection.execute(LOCK_TIMEOUT)
+        connection.execute(sql.SQL("SET LOCAL statement_timeout = {}").format(search.seconds * 1000))
+        if table.has_row_security:
+            allow_policies(connection)
+        columns, query = readable(connection, table)
+        encoder = self._encoders.of_query(table, columns)
+        query += self._where(table, search) + sql.SQL(" LIMIT {}").format(search.limit + 1)
+        with connection.cursor().copy(copy_of(query)) as copy:
+            return bounded(map(bytes, copy), search.limit, lambda lines: encoder.copied(b"".join(lines), 0))
+
+    def _where(self, table: Table, search: Search) -> sql.Composed:
+        where = search.where
+        if not (where and search.is_spelled_as_key):
             tests = [sql.SQL("{} = {}").format(sql.Identifier(name), text) for name, text in where.items()]
-            condition = sql.SQL(" AND ").join([sql.SQL("true"), *tests])
-            statement = copy_of(sql.SQL("{} WHERE {} LIMIT 1").format(query, condition))
-            try:
-                with connection.cursor().copy(statement) as copy:
-                    rows = list(map(bytes, copy))
-            except (psycopg.DataError, psycopg.ProgrammingError) as error:
-                raise RdiError(f"cannot read {found}: {error.diag.message_primary}") from None
-        if not rows:
-            raise RdiError(f"{found} has no {'such row' if where else 'rows'}")
-        read = Encoders(connection, settings).of_query(found, columns).copied(rows[0], 0)
-        if read.faults:
-            raise RdiError(f"cannot read {found}: {read.faults[0]}")
-        return str(found), *single_events(read)[0]
+            return sql.SQL(" AND ").join([sql.SQL(" WHERE true"), *tests])
+        described = {each.name: each for each in describe(self._connection, table).columns}
+        if lacking := where.keys() - described.keys():
+            raise Unsearchable(f"{table} has no column {min(lacking)}")
+        columns = [described[name] for name in where]
+        return having(columns, server_texts(self._encoders.types, columns, [list(where.values())]))
 
 
 def _described(

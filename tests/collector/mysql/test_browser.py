@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rdi.collector.mysql.browser import browse
-from rdi.collector.tables.browsing import ColumnInfo
+from rdi.collector.tables.browsing import ColumnInfo, Search, Unsearchable, sample
 from rdi.errors import RdiError
 from rdi.pipeline.sources import Source
 from scripts.harness.servers import free_port
@@ -40,7 +40,7 @@ def test_it_shows_every_table_whatever_is_selected(either_mysql):
 def test_a_sample_is_a_snapshots_event(either_mysql):
     either_mysql.execute(SHOP)
     with browser_of(either_mysql, tables={"items": {"columns": ["id", "price"]}}) as browser:
-        name, key, value = browser.sample("ITEMS", {"id": "2"})
+        name, key, value = sample(browser, "ITEMS", {"id": "2"})
     assert (name, json.loads(key)) == (f"{either_mysql.database}.items", {"id": 2})
     assert json.loads(value)["after"] == {"id": 2, "price": "2.00"}
 
@@ -58,8 +58,8 @@ def test_a_sample_that_cannot_be_had(mariadb, table, where, words):
     mariadb.execute(SHOP)
     with browser_of(mariadb) as browser:
         with pytest.raises(RdiError, match=words):
-            browser.sample(table, where)
-        assert json.loads(browser.sample("items", {"code": "it's"})[1]) == {"id": 2}
+            sample(browser, table, where)
+        assert json.loads(sample(browser, "items", {"code": "it's"})[1]) == {"id": 2}
 
 
 def test_troubles_come_with_their_remedy(mariadb):
@@ -82,5 +82,25 @@ def test_a_sample_is_not_found_by_coercion(either_mysql):
     with browser_of(either_mysql) as browser:
         for column, value in {"id": "1abc", "price": "2x"}.items():
             with pytest.raises(RdiError, match=f"incorrect .* '{value}'"):
-                browser.sample("items", {column: value})
-        assert json.loads(browser.sample("items", {"price": "1.5"})[1]) == {"id": 1}
+                sample(browser, "items", {column: value})
+        assert json.loads(sample(browser, "items", {"price": "1.5"})[1]) == {"id": 1}
+
+
+def test_rows_are_found_by_values_as_a_key_spells_them(mariadb):
+    mariadb.execute("""
+        CREATE TABLE days (day date, tag varbinary(4), ratio float, PRIMARY KEY (day, tag));
+        INSERT INTO days
+        VALUES ('1970-01-03', X'ff', 1), ('1970-01-03', X'00', 2), ('1970-01-04', X'ff', 3)""")
+    with browser_of(mariadb) as browser:
+
+        def found(limit=5, **where):
+            search = Search(f"{mariadb.database}.days", where, limit, is_spelled_as_key=True)
+            rows, is_all = browser.rows(search)
+            return [json.loads(row.value)["after"]["ratio"] for row in rows], is_all
+
+        assert found(day="2", tag="/w==") == ([1], True)
+        assert found(day="2") == ([2, 1], True)
+        assert found(limit=2) == ([2, 1], False)
+        assert found(day="' OR ''='") == ([], True)
+        with pytest.raises(Unsearchable, match="ratio"):
+            found(ratio="1.0")

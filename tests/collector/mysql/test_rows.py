@@ -168,15 +168,6 @@ def test_snapshot_sql_gives_the_tables_own_values(either_mysql):
     assert afters(feed.snapshot()) == [{"id": 0} | rows[0]]
 
 
-def test_first_takes_its_values_as_text(people):
-    feed = Feed(people)
-    with feed.settings.connect() as connection:
-        reader = Selected(connection, feed.settings, feed.table())
-        found = events_of([reader.first({}), reader.first({"name": "b"})])
-        assert afters(found) == [person(1, "a"), person(2, "b")]
-        assert reader.first({"name": "x' OR 'a' = 'a"}) is None
-
-
 def test_a_snapshot_comes_in_batches_and_can_be_left(mariadb):
     mariadb.execute("CREATE TABLE t (id int PRIMARY KEY) SELECT seq AS id FROM seq_1_to_20000")
     feed = Feed(mariadb)

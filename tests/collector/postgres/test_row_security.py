@@ -3,6 +3,7 @@
 import pytest
 
 from rdi.collector.postgres import collector
+from rdi.collector.tables.browsing import sample
 from tests.collector.postgres.items import ITEMS, names
 from tests.collector.postgres.surveying import Surveyor, new_login
 
@@ -49,7 +50,7 @@ def test_an_open_table_is_sampled_and_copied(postgres, login, pipeline):
     postgres.sql(OPEN)
     source = Surveyor(postgres, connection=login).pipeline.config.sources["pg"]
     with collector.browse("pg", source) as browser:
-        assert b"two" in browser.sample("item", {"id": "2"})[2]
+        assert b"two" in sample(browser, "item", {"id": "2"})[2]
     pipeline.configure(sources={"pg": postgres.source(login, advanced={"source": THEIRS})})
     assert names(pipeline.drain()) == {"item:id:1": "one", "item:id:2": "two"}
 

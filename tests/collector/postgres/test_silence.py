@@ -10,6 +10,7 @@ from rdi.collector.postgres import collector, connection
 from rdi.collector.postgres.publication.upkeep import ensure_publication
 from rdi.collector.postgres.replication import slots
 from rdi.collector.postgres.replication.wire import Copy
+from rdi.collector.tables.browsing import sample
 from rdi.errors import RdiError
 from scripts.harness.proxy import Proxy
 from scripts.harness.waiting import wait_until
@@ -78,7 +79,7 @@ def test_browsing_surveying_and_forgetting(behind_proxy, proxy, hurry):
     source = behind_proxy.pipeline.config.sources["pg"]
     hurry(2)
     with pytest.raises(RdiError, match=SILENT), collector.browse("pg", source) as browser, proxy.stalled():
-        browser.sample("item", {})
+        sample(browser, "item", {})
     with proxy.stalled():
         (finding,) = collector.survey("default", behind_proxy.pipeline, "pg")[1]
         assert finding.is_outage and "timeout expired" in finding.message

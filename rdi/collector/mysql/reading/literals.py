@@ -16,6 +16,10 @@ _is_number = re.compile(r"-?[0-9]+(\.[0-9]+)?").fullmatch
 _is_date = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9:.]+Z?)?").fullmatch
 
 
+class Inexact(ValueError):
+    """No literal finds exactly the rows whose value is spelled so, though there may be some."""
+
+
 def number(text: str) -> str:
     if not _is_number(text):
         raise ValueError("not a number")
@@ -36,7 +40,7 @@ def literal(column: Declared, text: str, settings: Settings) -> str:
         return number(text) if column.size == 1 else str(int.from_bytes(_base64(text), "little"))
     if kind in ("date", "time", "datetime", "timestamp"):
         return f"'{_temporal(column, text, settings.time_precision_mode == 'connect')}'"
-    raise ValueError("no literal is exact")
+    raise Inexact
 
 
 def _base64(text: str) -> bytes:
@@ -51,7 +55,7 @@ def _temporal(column: Declared, text: str, is_in_milliseconds: bool) -> str:
     if kind == "date":
         return (_EPOCH + timedelta(days=count)).date().isoformat()
     if kind == "timestamp" or (is_in_milliseconds and has_microseconds):
-        raise ValueError("no literal is exact")
+        raise Inexact
     if kind == "datetime":
         return (_EPOCH + timedelta(microseconds=count * (1 if has_microseconds else 1000))).isoformat(" ")
     seconds, fraction = divmod(abs(count) * (1000 if is_in_milliseconds else 1), 1_000_000)

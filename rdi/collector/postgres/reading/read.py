@@ -16,6 +16,7 @@ from rdi.collector.postgres.reading.description import Attribute, Index, describ
 from rdi.collector.postgres.replication.pgoutput import Column
 from rdi.collector.postgres.replication.wire import Copy
 from rdi.collector.postgres.types import copy_text
+from rdi.collector.postgres.types.codecs import Types
 from rdi.collector.tables.checks import listing
 
 _PIECE_BYTES = 2**17
@@ -26,6 +27,17 @@ _SEARCH_ALSO = "SELECT set_config('search_path', concat_ws(',', %s::text, nullif
 
 class TableChanged(Exception):
     """The table is no longer as it was surveyed."""
+
+
+def server_texts(types: Types, columns: list[Attribute], values: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Turns values that are spelled as in a key into PostgreSQL's text. May raise NeedsPass."""
+    codecs = [types.codec(column.type_oid, column.modifier) for column in columns]
+    literals = [codec.literal for codec in codecs if codec.literal]
+    try:
+        return [[literal(text) for literal, text in zip(literals, row, strict=True)] for row in values]
+    except ValueError:
+        names = listing(column.name for column in columns)
+        raise NeedsPass(f"the values of {names} cannot be spelled in SQL") from None
 
 
 class TableRead:
@@ -85,18 +97,10 @@ class TableRead:
         selected, query = self._select(self._columns)
         try:
             if values:
-                yield from self._pieces(selected, query + queries.having(given, self._texts(given, values)))
+                texts = server_texts(self._encoders.types, given, values)
+                yield from self._pieces(selected, query + queries.having(given, texts))
         except (psycopg.DataError, psycopg.errors.UndefinedFunction):
             raise NeedsPass(f"the server cannot look up these values of {listing(columns)}") from None
-
-    def _texts(self, columns: list[Attribute], values: Sequence[Sequence[str]]) -> list[list[str]]:
-        codecs = [self._encoders.types.codec(column.type_oid, column.modifier) for column in columns]
-        literals = [codec.literal for codec in codecs if codec.literal]
-        try:
-            return [[literal(text) for literal, text in zip(literals, row, strict=True)] for row in values]
-        except ValueError:
-            names = listing(column.name for column in columns)
-            raise NeedsPass(f"the values of {names} cannot be spelled in SQL") from None
 
     def _is_small(self) -> bool:
         [(size,)] = self._connection.execute(_SIZE, [[self._table.oid, *self._table.partitions]])
