@@ -56,6 +56,15 @@ def connect(context: typer.Context) -> "Client":
     return context.with_resource(Client(connection_of(context)))
 
 
+def connect_to_openrdi(context: typer.Context, command: str) -> "Client":
+    """For a command that RDI's service lacks."""
+    client = connect(context)
+    if not client.is_openrdi():
+        client.info()  # says so if the service is merely unreachable
+        raise ConfigurationError(f"only OpenRDI's service has `{command}`")
+    return client
+
+
 def print_warnings(pipeline: Json) -> None:
 
     for warning in warnings_of(pipeline):

@@ -63,7 +63,7 @@ def try_row(
     if is_given:
         outcome = trial.of_given_row(_row("--before", before), _row("--row", row), key or [])
     else:
-        outcome = trial.of_source_row(_conditions(where or []))
+        outcome = trial.of_source_row(conditions(where or []))
     if fault := outcome.fault:
         raise RdiError(f"the row is rejected at {fault.step}: {fault.reason}")
     if not outcome.writes:
@@ -93,7 +93,7 @@ def _row(flag: str, text: str | None) -> dict[str, Any] | None:
     return row
 
 
-def _conditions(texts: list[str]) -> dict[str, str]:
+def conditions(texts: list[str]) -> dict[str, str]:
     conditions: dict[str, str] = {}
     for text in texts:
         try:
@@ -104,6 +104,6 @@ def _conditions(texts: list[str]) -> dict[str, str]:
         if not (column and equals):
             raise ConfigurationError(f"--where {text} names no value", "write it as id=42")
         if (column := column.strip()) in conditions:
-            raise ConfigurationError(f"--where names {column} twice", "one row is tried at a time")
+            raise ConfigurationError(f"--where names {column} twice", "give each column one value")
         conditions[column] = value
     return conditions

@@ -32,7 +32,8 @@ async def values(router: TargetRouter, placement: Placement, rows: Sequence[Expe
     if placement.kind == "child":
         path = b"".join(to_json(name) + b"\t" for name in placement.path)
         calls = [
-            ("2", each.key, _hidden(router, CHILDREN, each), path + to_json(each.member)) for each in rows
+            ("2", each.key, hidden_name(router, CHILDREN, each.key), path + to_json(each.member))
+            for each in rows
         ]
         return await _run(router, scripts.READ_CHILD, calls)
     if placement.redis_type == "hash":
@@ -58,7 +59,7 @@ async def standings(router: TargetRouter, placement: Placement, rows: Sequence[E
         (
             "2",
             each.key,
-            _hidden(router, OWNERS, each),
+            hidden_name(router, OWNERS, each.key),
             owners.listed_member(placement, each.member),
             each.owner,
         )
@@ -78,9 +79,9 @@ async def have_owners(router: TargetRouter, placement: Placement, places: list[D
     return [not each.speaks for each in found]
 
 
-def _hidden(router: TargetRouter, kind: str, row: Expected) -> bytes:
-    name = hidden_key(kind, row.key.encode())
-    if router.is_sharded and router.slot_of(name) != (slot := router.slot_of(row.key.encode())):
+def hidden_name(router: TargetRouter, kind: str, key: str) -> bytes:
+    name = hidden_key(kind, key.encode())
+    if router.is_sharded and router.slot_of(name) != (slot := router.slot_of(key.encode())):
         return retagged(name, slot)
     return name
 

@@ -73,13 +73,13 @@ async def _maps_in(router: TargetRouter, placement: Placement, pattern: str) -> 
             some = names[start : start + _DOCUMENTS_AT_ONCE]
             documents = await router.ask([("JSON.GET", name) for name in some])
             yield [
-                (key, _names_at(document, placement.path))
+                (key, names_at(document, placement.path))
                 for name, document in zip(some, documents, strict=True)
                 for key in _texts([name if pattern == placement.glob else served_by(name)])
             ]
 
 
-def _names_at(document: object, path: Path) -> list[str] | None:
+def names_at(document: object, path: Path) -> list[str] | None:
     with suppress(KeyError, TypeError, msgspec.DecodeError):
         members = _members(document)  # type: ignore[arg-type]
         for name in path:

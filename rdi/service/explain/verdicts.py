@@ -1,0 +1,172 @@
+"""Sums a look up in a verdict, a sentence and the remedies."""
+
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from rdi.errors import Trouble
+from rdi.service.explain.reply import Explanation, Row, Stray, Verdict, Write
+from rdi.service.explain.tracking import Tracking
+from rdi.service.tables import Table
+
+_MOST_LISTED = 20
+_WRONG = "different", "missing", "other_type", "extra", "stale"
+_STRAYS_IN_ORDER = "extra", "stale", "changing", "unknown", "kept", "of_another_pipeline", "unrecorded"
+_WORDS = {
+    "different": ("has another value than its row gives", "have other values than their rows give"),
+    "missing": ("is missing", "are missing"),
+    "other_type": ("has another data type than the job writes", "have another data type than the job writes"),
+    "extra": ("is stored, though no row gives it", "are stored, though no row gives them"),
+    "stale": (
+        "has the value of a row that no longer gives it",
+        "have values of rows that no longer give them",
+    ),
+}
+
+
+@dataclass
+class Look:
+    tracking: Tracking
+    rows: list[Row]
+    strays: list[Stray]
+
+    @property
+    def tables(self) -> list[str]:
+        """Those that the answer is about."""
+        names = {each.table for each in self.rows} | {each.table for each in self.strays if each.table}
+        return sorted(names or {str(each.table.name) for each in self.tracking.writers})
+
+    @property
+    def judged(self) -> list[Write | Stray]:
+        return [*(write for row in self.rows for write in row.writes if write.state), *self.strays]
+
+    def differences(self) -> set[object]:
+        return {name for each in self.judged for name in _differences(each)}
+
+    def excuse_all_but(self, lasting: Collection[object]) -> None:
+        for each in self.judged:
+            if each.state in _WRONG and not any(name in lasting for name in _differences(each)):
+                each.state = "changing"
+
+
+def _differences(part: Write | Stray) -> Iterator[object]:
+    """Named by what is stored, and not by the row, which may keep changing while its key is stuck."""
+    if part.state in _WRONG:
+        fields = [(each.field, each.stored) for each in part.differences] if isinstance(part, Write) else []
+        yield from ((part.target, part.key, part.member, part.state, each) for each in fields or [("", None)])
+
+
+def conclude(look: Look, pipeline: str, waiting: Trouble | None, tables: Mapping[str, Table]) -> Explanation:
+    verdict, summary = _verdict(look)
+    is_wrong = verdict in ("differs", "rejected")
+    remedies = list(dict.fromkeys(_remedies(look, verdict, pipeline)))
+    if waiting and waiting.remedy and is_wrong:
+        remedies = [waiting.remedy, *(f"if it is still wrong then, {each}" for each in remedies)]
+    asked = [name in look.tracking.asked_rows for name in look.tracking.traces]
+    ranked = sorted(zip(look.rows, asked, strict=True), key=lambda each: _rank(*each))
+    rows = [row for row, _ in ranked]
+    strays = sorted(look.strays, key=lambda each: _STRAYS_IN_ORDER.index(each.state))
+    return Explanation(
+        verdict=verdict, summary=summary, remedies=remedies, waiting=waiting.message if waiting else None,
+        rows=rows[:_MOST_LISTED], row_count=len(rows), strays=strays[:_MOST_LISTED], stray_count=len(strays),
+        notes=[*look.tracking.notes, *look.tracking.doubts], tables=dict(tables),
+    )  # fmt: skip
+
+
+def _rank(row: Row, is_asked: bool) -> tuple[bool, ...]:
+    """Wrong rows come first, then those that were named, and a nest's parent before its children."""
+    states = {each.state for each in row.writes}
+    is_whole_key = any(each.state and each.member is None for each in row.writes)
+    is_fine = states.isdisjoint(_WRONG) and row.outcome != "rejected"
+    return is_fine, not is_asked, "changing" not in states, not is_whole_key, "right" not in states
+
+
+def _verdict(look: Look) -> tuple[Verdict, str]:
+    tracking, judged = look.tracking, look.judged
+    states = {each.state for each in judged}
+    if not states.isdisjoint(_WRONG):
+        return "differs", _tally([each for each in judged if each.state in _WRONG])
+    if rejected := [each for each in look.rows if each.outcome == "rejected"]:
+        which = "the row" if len(look.rows) == 1 else f"{len(rejected):,} of the {len(look.rows):,} rows"
+        return "rejected", f"the job rejects {which}: {rejected[0].steps[-1].reason}"
+    if "changing" in states:
+        return "changing", "the row changed at every look, and the pipeline is following it"
+    if "unknown" in states or (states == {"shared"} and tracking.doubts):
+        return "unknown", "the pipeline wrote it, but the row that gives it could not be looked up"
+    if tracking.asked_rows and all(tracking.traces[name].filter for name in tracking.asked_rows):
+        states -= {"right", "shared"}  # those are of other rows, which give the key that these would have
+    if states & {"right", "shared"}:
+        extent = ", as far as it was checked" if tracking.doubts or "left_out" in states else ""
+        return (
+            "right",
+            f"the target holds what the {'row gives' if len(look.rows) == 1 else 'rows give'}{extent}",
+        )
+    for each in judged:
+        if each.state in ("left_out", "kept"):
+            return "left_out", f"it is not judged: {each.reason}"
+    if tracking.doubts:
+        return "unknown", "no row that gives it was found, but not all rows could be searched"
+    if look.strays and not tracking.is_of_rows:
+        cause = "no row gives it" if tracking.writers else "no job of this pipeline can give such a key"
+        return "not_ours", f"{cause}, and {look.strays[0].reason}"
+    return _of_nothing(look)
+
+
+def _of_nothing(look: Look) -> tuple[Verdict, str]:
+    """Neither is anything expected, nor is anything of ours stored."""
+    tracking = look.tracking
+    if not tracking.writers:
+        return "not_ours", "no job of this pipeline can give such a key"
+    left_out = next((each.left_out for each in tracking.writers if each.left_out), None)
+    if filtered := [each for each in look.rows if each.outcome == "filtered"]:
+        summary = f"the row has no key, as {filtered[0].steps[-1].name} keeps it out"
+        return ("left_out", f"{summary} of a copy; {left_out}") if left_out else ("right", summary)
+    if not tracking.is_of_rows:
+        if left_out:
+            return "left_out", f"the key is absent, and no row that gives it was found; {left_out}"
+        return "right", f"the key is absent, and no row of {' or '.join(look.tables)} gives it"
+    if tracking.keys:
+        return (
+            "right",
+            f"{look.tables[0]} has no such row, and nothing of ours is in {', '.join(sorted(tracking.keys))}",
+        )
+    return "unknown", f"{look.tables[0]} has no such row, and these values do not tell what key it had"
+
+
+def _tally(wrong: list[Write | Stray]) -> str:
+    distinct = {(each.target, each.key, each.member, each.state, _nouns(each)) for each in wrong}
+    counts = Counter((str(state), nouns) for *_, state, nouns in distinct)
+    return "; ".join(
+        f"{'the' if nouns[0] == 'key' else 'one'} {nouns[0]} {_WORDS[state][0]}" if count == 1
+        else f"{count:,} {nouns[1]} {_WORDS[state][1]}"
+        for (state, nouns), count in sorted(counts.items())
+    )  # fmt: skip
+
+
+def _nouns(part: Write | Stray) -> tuple[str, str]:
+    if part.member is None:
+        return "key", "keys"
+    return ("child", "children") if part.data_type == "json" else ("member", "members")
+
+
+def _remedies(look: Look, verdict: Verdict, pipeline: str) -> Iterator[str]:
+    def repair(table: str) -> str:
+        return f"`redis-di verify {pipeline} --table {shlex.quote(table)} --repair`"
+
+    def replay(table: str) -> str:
+        return f"`redis-di replay-dlq {shlex.quote(table)} -p {pipeline}`"
+
+    for row in look.rows:
+        states = {each.state for each in row.writes}
+        mend = replay(row.table) if row.rejections else repair(row.table)
+        if row.outcome == "rejected":
+            yield f"correct the row or the job, then run {mend}"
+        elif "other_type" in states:
+            yield f"rename the key that is in the way, then run {mend}"
+        elif not states.isdisjoint(_WRONG):
+            yield f"run {mend}"
+    yield from (f"run {repair(each.table)}" for each in look.strays if each.state in _WRONG and each.table)
+    if verdict == "unknown":
+        other = "a key" if look.tracking.is_of_rows else "a row, with --table and --where"
+        yield f"ask about {other}, or run `redis-di verify {pipeline}`"

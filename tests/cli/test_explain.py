@@ -1,0 +1,339 @@
+"""explain, on one service whose pipeline has a job of each kind. Each test has rows of its own."""
+
+import itertools
+import json
+import shlex
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from scripts.harness.events import change_event
+from scripts.harness.pipelines import Pipeline, connection_to
+from scripts.harness.service import Service
+
+TABLES = """
+CREATE TABLE item (id int PRIMARY KEY, v text);
+INSERT INTO item SELECT n, 'v' || n FROM generate_series(1, 1200) n;
+CREATE TABLE visit (day date, page text, hits int, PRIMARY KEY (day, page));
+INSERT INTO visit VALUES ('2024-02-29', 'a:page:b *[x]', 1);
+CREATE TABLE person (id int PRIMARY KEY, name text, age int, pin text);
+INSERT INTO person VALUES (1, 'Ada', 36, 'x'), (2, 'Bo', 9, 'y'), (3, NULL, 40, 'z'), (4, 'Cy', 50, 'w');
+CREATE TABLE login (id int PRIMARY KEY, mail text, n int);
+INSERT INTO login VALUES (1, 'A@x', 1);
+INSERT INTO login SELECT n, 'M' || n, n FROM generate_series(10, 1200) n;
+CREATE TABLE score (id int PRIMARY KEY, game text, points int);
+INSERT INTO score VALUES (1, 'go', 5), (2, 'go', 7), (3, 'go', 9);
+INSERT INTO score SELECT n, 'big', n FROM generate_series(10, 1209) n;
+CREATE TABLE cart (id int PRIMARY KEY, note text);
+CREATE TABLE line (id int PRIMARY KEY, cart int, amount int);
+INSERT INTO cart VALUES (1, 'n'); INSERT INTO line VALUES (1, 1, 10), (2, 1, 20), (3, 1, 30);
+CREATE TABLE guest (id int PRIMARY KEY); INSERT INTO guest VALUES (2);
+CREATE TABLE audit (id int PRIMARY KEY); INSERT INTO audit VALUES (1);
+"""
+ROUTE = "/api/v2/pipelines/default/explain"
+FULL = "person", "login", "score", "line"
+
+
+def jmes(expression):
+    return {"expression": expression, "language": "jmespath"}
+
+
+def job(table, *writes, transform=(), source="pg"):
+    return {
+        "name": table,
+        "source": {"server_name": source, "table": table},
+        "transform": [{"uses": uses, "with": settings} for uses, settings in transform],
+        "output": [{"uses": "redis.write", "with": each} for each in writes],
+    }
+
+
+BY_ID = {"key": jmes("concat(['p:', id])")}
+JOBS = [
+    job(
+        "person",
+        BY_ID,
+        BY_ID | {"connection": "second", "data_type": "string", "args": {"value": "age"}},
+        transform=[
+            ("add_field", {"field": "loud", **jmes("to_string(length(name))")}),
+            ("remove_field", {"field": "pin"}),
+            ("filter", {"expression": "age >= 18", "language": "sql"}),
+        ],
+    ),
+    job("guest", BY_ID),
+    job("login", {"key": jmes("concat(['mail:', lower(mail)])")}),
+    job(
+        "score",
+        {
+            "key": jmes("concat(['top:', game])"),
+            "data_type": "sorted_set",
+            "args": {"member": "id", "score": "points"},
+        },
+        {"key": jmes("'games'"), "data_type": "set", "args": {"member": "game"}},
+    ),
+    job("cart", {"data_type": "json"}),
+    job(
+        "line",
+        {
+            "data_type": "json",
+            "on_update": "merge",
+            "nest": {
+                "parent": {"table": "cart"},
+                "nesting_key": "id",
+                "parent_key": "id",
+                "child_key": "cart",
+                "path": "$.lines",
+            },
+        },
+    ),
+    job("audit", {"key": jmes("'audit-log'"), "data_type": "stream"}),
+    job("tally", {}, transform=[("filter", {"expression": "n > 0", "language": "sql"})], source="my"),
+    job("badge", {"key": jmes("concat(['badge:', kind])")}, source="my"),
+]
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory, _postgres_server, _mariadb_server, _rdi_server, _json_server, _target_server):
+    scratch, rdi_db = tmp_path_factory.mktemp("explain"), _rdi_server.reset()
+    target, second, mariadb = _json_server.reset(), _target_server.reset(), _mariadb_server.reset()
+    with ExitStack() as stack:
+        postgres = _postgres_server.ensure_running().create_database()
+        stack.callback(postgres.drop)
+        postgres.sql(TABLES + "".join(f"ALTER TABLE {each} REPLICA IDENTITY FULL;" for each in FULL))
+        mariadb.execute("""
+            CREATE TABLE stock (day date, sku varchar(9), n int, PRIMARY KEY (day, sku));
+            INSERT INTO stock VALUES ('2024-02-29', 'it''s', 1), ('2024-02-29', 'b', 2);
+            CREATE TABLE tally (id int PRIMARY KEY, n int); INSERT INTO tally VALUES (1, 1), (2, 2);
+            CREATE TABLE badge (id int PRIMARY KEY, kind text); INSERT INTO badge VALUES (1, 'gold')""")
+        pipeline = stack.enter_context(Pipeline(scratch / "pipeline", rdi_db, target, "classic"))
+        sources = {"pg": postgres.source(), "my": mariadb.source()}
+        pipeline.configure(*JOBS, sources=sources, targets={"second": connection_to(second)})
+        service = stack.enter_context(Service(scratch / "service", rdi_db)).start()
+        service.deploy(pipeline)
+        yield SimpleNamespace(
+            service=service, pipeline=pipeline, postgres=postgres, mariadb=mariadb, target=target.client,
+            second=second.client,
+        )  # fmt: skip
+
+
+@pytest.fixture
+def service(shop):
+    return shop.service
+
+
+@pytest.fixture
+def explain(cli):
+    cli("wait")
+
+    def run(*arguments, status=0):
+        return cli("explain", *arguments, status=status).out
+
+    return run
+
+
+def answer(service, **question):
+    return service.api.post(ROUTE, json=question).raise_for_status().json()
+
+
+def unlogged(shop, statement):
+    """Makes a change of which the pipeline hears nothing."""
+    shop.mariadb.execute(f"SET sql_log_bin = 0; {statement}; SET sql_log_bin = 1")
+
+
+def states(reply):
+    return [write["state"] for row in reply["rows"] for write in row["writes"] if write["state"]]
+
+
+def test_a_default_key_that_is_right_edited_or_missing(shop, explain):
+    assert explain("item:id:1").startswith("RIGHT")
+    shop.target.hset("item:id:1", "v", b"ed\xff\nited")
+    before = {key: shop.target.execute_command("TYPE", key) for key in shop.target.scan_iter()}
+    text = explain("item:id:1", status=1)
+    assert 'v: expected "v1", stored "ed\\xff\\nited"' in text
+    assert "Remedy: run `redis-di verify default --table pg.public.item --repair`" in text
+    assert explain("--table", "item", "--where", "id=1", status=1) == text
+    assert before == {key: shop.target.execute_command("TYPE", key) for key in shop.target.scan_iter()}
+
+    shop.target.delete("item:id:2")
+    reply = json.loads(explain("item:id:2", "-o", "json", status=1))
+    (write,) = reply["rows"][0]["writes"]
+    assert (reply["verdict"], write["state"], write["stored"]) == ("differs", "missing", None)
+    assert write["expected"] == {"id": "2", "v": "v2"}
+
+
+def test_a_long_value_is_cut_where_it_differs(shop, cli, explain):
+    shop.postgres.sql("UPDATE item SET v = repeat('a', 50000) || 'right' WHERE id = 3")
+    cli("wait")
+    shop.target.hset("item:id:3", "v", "a" * 50_000 + "wrong")
+    text = explain("item:id:3", status=1)
+    assert 'aaright", stored "...aa' in text and 'aawrong"' in text and len(text) < 1500
+
+
+def test_values_in_a_key_are_read_back_as_debezium_spells_them(explain):
+    for key, table, where in [
+        ("visit:day:19782:page:a:page:b *[x]", "visit", ["--where", "day=2024-02-29"]),
+        ("stock:day:19782:sku:it's", "stock", ["--where", "day=2024-02-29", "--where", "sku=it's"]),
+    ]:
+        assert f"hash {key} in target: RIGHT" in explain(key)
+        assert explain("--table", table, *where) == explain(key)
+    for key in ("item:id:1' OR '1'='1", "stock:day:x:sku:b", "item:id:01"):
+        assert explain(key).startswith("RIGHT: the key is absent")
+
+
+def test_the_steps_tell_what_became_of_a_row(shop, explain):
+    (row,) = answer(shop.service, key="p:1")["rows"]
+    assert [(each["name"], each["sets"], each["removes"]) for each in row["steps"]] == [
+        ("transform[0] add_field loud", {"loud": "3"}, []),
+        ("transform[1] remove_field", {}, ["pin"]),
+        ("transform[2] filter", {}, []),
+    ]
+    assert [(each["target"], each["state"]) for each in row["writes"]] == [
+        ("target", "right"),
+        ("second", "right"),
+    ]
+    shop.second.set("p:4", "51")
+    assert states(answer(shop.service, key="p:4")) == ["right", "different"]
+
+    filtered = explain("--table", "person", "--where", "name=Bo")
+    assert "the row has no key" in filtered and "FILTERS the row out: age >= 18" in filtered
+    assert "Row id=2 of pg.public.guest" in filtered  # whose key it is
+    rejected = explain("p:3", status=1)
+    assert "add_field loud: REJECTS the row" in rejected and "in DLQ:    copy of" in rejected
+    assert "`redis-di replay-dlq pg.public.person -p default`" in rejected
+    assert "Table pg.public.person is out of date" in rejected
+
+
+def test_a_write_that_the_target_refused(shop, explain):
+    shop.target.set("item:id:5000", "in the way")
+    shop.postgres.sql("INSERT INTO item VALUES (5000, 'new')")
+    text = explain("item:id:5000", status=1)
+    assert "the key's type is string" in text and "WRONGTYPE" in text and "replay-dlq" in text
+
+
+def test_a_key_with_no_row(shop, explain):
+    unlogged(shop, "DELETE FROM stock WHERE sku = 'b'; DELETE FROM tally WHERE id = 1")
+    for subject in (["stock:day:19782:sku:b"], ["--table", "tally", "--where", "id=1"]):
+        text = explain(*subject, status=1)
+        assert "EXTRA" in text and "--repair" in text
+    gone = explain("--table", "stock", "--where", "day=2024-02-29", "--where", "sku=b", status=1)
+    assert "these values do not tell what key it had" in gone
+    unlogged(shop, "UPDATE tally SET n = 0 WHERE id = 2")
+    text = explain("--table", "tally", "--where", "id=2", status=1)
+    assert "FILTERS the row out" in text and "hash tally:id:2 in target: EXTRA" in text
+
+    shop.target.hset("item:id:9999", "private", "of an application")
+    text = explain("item:id:9999")
+    assert "in no pipeline's record" in text and "private" not in text
+    assert "no job of this pipeline can give such a key" in explain("session:1")
+    shop.target.set(b"\xff*", "1")
+    assert "it is a string in target" in explain("\udcff*")
+    shop.target.delete(b"\xff*")
+    assert "no such row" in explain("--table", "person", "--where", "id=77")
+
+
+def test_a_shared_key(shop, cli, explain):
+    shop.postgres.sql("INSERT INTO login VALUES (2, 'a@X', 2)")
+    cli("wait")
+    assert states(answer(shop.service, key="mail:a@x")) == ["right", "shared"]
+    shop.target.hset("mail:a@x", "n", "1")
+    assert "n: expected" in explain("--table", "login", "--where", "id=1", status=1)
+    shop.target.delete("mail:a@x")
+    assert "the key is missing" in explain("--table", "login", "--where", "id=1", status=1)
+
+    # Only the list of owners leads to a row that a search of the table does not reach.
+    assert explain("mail:m1200").startswith("RIGHT")
+    assert "not all rows could be searched" in explain("mail:nobody", status=1)
+
+    shop.mariadb.execute("INSERT INTO badge VALUES (2, 'gold')")
+    cli("wait")
+    unlogged(shop, "DELETE FROM badge WHERE id = 2")
+    text = explain("badge:gold", status=1)
+    assert "has the value of a row that no longer gives it" in text and "of row:    id=2" in text
+
+
+def test_members_and_children(shop, explain):
+    shop.target.zadd("top:go", {"1": 99, "of an application": 1})
+    shop.target.zrem("top:go", "2")
+    reply = answer(shop.service, key="top:go")
+    assert states(reply) == ["different", "missing", "right"]
+    assert [(each["member"], each["state"]) for each in reply["strays"]] == [
+        ("of an application", "unrecorded")
+    ]
+    text = explain("top:big")
+    assert "as far as it was checked" in text and "members in the key: 1,200" in text
+    assert 'member "go" of set games in target: RIGHT' in explain("games")
+
+    assert states(answer(shop.service, key="cart:id:1")) == ["right"] * 4
+    shop.target.execute_command("JSON.SET", "cart:id:1", '$.lines["2"].amount', "5")
+    text = explain("cart:id:1", status=1)
+    assert "amount: expected 20, stored 5" in text and "--table pg.public.line --repair" in text
+    assert explain("audit-log").startswith("LEFT OUT")
+
+
+def test_a_row_that_keeps_changing_raises_no_alarm(shop, explain):
+    done = threading.Event()
+
+    def write():
+        for number in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
+            shop.postgres.sql(f"UPDATE item SET v = '{number}' WHERE id = 10")
+
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(write)
+        try:
+            verdicts = {answer(shop.service, key="item:id:10")["verdict"] for _ in range(8)}
+        finally:
+            done.set()
+    writing.result()
+    assert verdicts <= {"right", "changing"}
+
+
+def test_wrong_questions(shop, cli):
+    for arguments, words in [
+        ([], "name either a key or a row"),
+        (["k", "--table", "item", "--where", "id=1"], "name either a key or a row"),
+        (["--table", "itme", "--where", "id=1"], "did you mean pg.public.item?"),
+        (["--table", "item", "--where", "nope=1"], 'column "nope" does not exist'),
+        (["--table", "tally", "--where", "id=2abc"], "2abc"),
+    ]:
+        assert words in cli("explain", *arguments, status=2).err
+    assert shop.service.api.post(ROUTE, json={"table": "item"}).status_code == 422
+    assert not shop.service.api.post(ROUTE, json={"key_base64": "@@="}).is_success
+    assert answer(shop.service, key="item:id:\0")["verdict"] == "right"
+
+
+def test_another_pipelines_key_and_a_source_that_cannot_be_read(shop, cli, explain, make_pipeline):
+    other = make_pipeline(shop.pipeline.rdi_db, shop.pipeline.target)
+    other.configure()
+    shop.service.put(other, "other").raise_for_status()
+    shop.service.wait_for_status("other", "started")
+    stream = f"data:{{{shop.pipeline.rdi_db.client.hget('openrdi:hash-tags', 'other')}}}:pg.public.item"
+    shop.pipeline.rdi_db.client.xadd(stream, change_event("item", "c", {"id": 7777}, after={"id": 7777}))
+    shop.service.process.wait_until(lambda: shop.target.exists("item:id:7777"), "the other pipeline's key")
+    assert "the pipeline other wrote it" in explain("item:id:7777")
+    assert "the source pg is external" in cli("explain", "item:id:7777", "-p", "other", status=2).err
+    cli("delete", "other", "--force")
+
+
+def test_the_remedy_mends_the_key(shop, cli, explain):
+    shop.mariadb.execute(
+        "INSERT INTO badge VALUES (3, 'tin'); INSERT INTO badge VALUES (4, 'tin'), (5, 'lead')"
+    )
+    cli("wait")
+    unlogged(shop, "DELETE FROM badge WHERE id > 3")
+    assert "EXTRA" in explain("badge:lead", status=1)
+    cli(*shlex.split(explain("badge:tin", status=1).split("`")[1])[1:])
+    assert explain("badge:tin").startswith("RIGHT") and explain("badge:lead").startswith("RIGHT")
+
+
+def test_a_stopped_pipeline(shop, cli, explain):
+    cli("stop")
+    shop.postgres.sql("UPDATE item SET v = 'waits' WHERE id = 20")
+    text = explain("item:id:20", status=1)
+    assert (
+        "Changes are waiting: the pipeline default is stopped\nRemedy: run `redis-di start default`" in text
+    )
+    assert explain("item:id:21").startswith("RIGHT")
+    cli("start")
+    assert explain("item:id:20").startswith("RIGHT")
