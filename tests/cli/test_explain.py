@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import shlex
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -325,6 +327,17 @@ def test_the_remedy_mends_the_key(shop, cli, explain):
     assert "EXTRA" in explain("badge:lead", status=1)
     cli(*shlex.split(explain("badge:tin", status=1).split("`")[1])[1:])
     assert explain("badge:tin").startswith("RIGHT") and explain("badge:lead").startswith("RIGHT")
+
+
+def test_a_pipeline_that_is_behind(shop, explain):
+    processor = shop.service.process.child("classic")
+    os.kill(processor, signal.SIGSTOP)
+    try:
+        shop.postgres.sql("UPDATE item SET v = 'late' WHERE id = 22")
+        text = explain("item:id:22", status=1)
+    finally:
+        os.kill(processor, signal.SIGCONT)
+    assert text.startswith("BEHIND") and "Remedy: run `redis-di wait default`" in text
 
 
 def test_a_stopped_pipeline(shop, cli, explain):

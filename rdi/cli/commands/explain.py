@@ -16,7 +16,7 @@ from rdi.pipeline.names import DEFAULT_PIPELINE
 
 app = typer.Typer()
 
-_FAILING = "differs", "rejected", "unknown"
+_FAILING = "differs", "behind", "rejected", "unknown"
 
 
 @app.command()

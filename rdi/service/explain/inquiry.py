@@ -16,7 +16,7 @@ from rdi.service.explain.sources import Sources
 from rdi.service.explain.steps import Tracer
 from rdi.service.explain.stored import Stored
 from rdi.service.explain.tracking import Tracking
-from rdi.service.explain.verdicts import Look, conclude
+from rdi.service.explain.verdicts import Lag, Look, conclude
 from rdi.service.service import Service
 from rdi.service.tables import table_of
 from rdi.service.waits import Waits, require_log, require_running
@@ -138,8 +138,10 @@ class Inquiry:
                 if not look.differences():
                     break
                 waiting = self._catch_up(look.tables)
-                look = await take_look()
+                earlier, look = look, await take_look()
                 lasting &= look.differences()
+                if isinstance(waiting, Lag) and look.source_rows != earlier.source_rows:
+                    lasting.clear()
                 if waiting or time.monotonic() > began + _LAST_LOOK_SECONDS:
                     break
         look.excuse_all_but(lasting)
@@ -155,7 +157,7 @@ class Inquiry:
             self._waits.join(name, scope, _WAIT_SECONDS).done.result(_WAIT_SECONDS)
         except (TimeoutError, GivenUp):
             behind = f"the pipeline {name} is behind, and waits for {self._waits.waits_for(name, scope)}"
-            return self._standstill() or Trouble(behind, f"run `redis-di wait {name}`, and ask again")
+            return self._standstill() or Lag(behind, f"run `redis-di wait {name}`, and ask again")
         except RdiError as error:
             return error.trouble
         return None

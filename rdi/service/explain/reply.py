@@ -37,7 +37,7 @@ Text = Annotated[str, BeforeValidator(shown)]
 Value = Annotated[Any, BeforeValidator(shown)]
 Fields = Annotated[dict[str, Any], BeforeValidator(shown)]
 
-Verdict = Literal["right", "differs", "rejected", "changing", "left_out", "not_ours", "unknown"]
+Verdict = Literal["right", "differs", "behind", "rejected", "changing", "left_out", "not_ours", "unknown"]
 WriteState = Literal["right", "shared", "missing", "different", "other_type", "changing", "left_out"]
 StrayState = Literal["extra", "stale", "changing", "kept", "unknown", "of_another_pipeline", "unrecorded"]
 

@@ -77,7 +77,10 @@ class Tracking:
             return
         self.writers = await self._writers_of(key)
         for writer in self.writers:
-            await self._search_key(writer, key)
+            # A key that spells no column would take a scan, where its owners name the rows.
+            needs_scan = writer.placement.kind == "key" and readings(writer.key, key) == [{}]
+            if not (needs_scan and await self._targets[writer.target].owners(writer.placement, (key, ""))):
+                await self._search_key(writer, key)
         for target, stored in self._targets.items():
             try:
                 await self._look_in(stored, key)

@@ -25,6 +25,10 @@ _WORDS = {
 }
 
 
+class Lag(Trouble, frozen=True):
+    """The pipeline is running and has not caught up, so a difference may be a change on its way."""
+
+
 @dataclass
 class Look:
     tracking: Tracking
@@ -38,28 +42,46 @@ class Look:
         return sorted(names or {str(each.table.name) for each in self.tracking.writers})
 
     @property
+    def source_rows(self) -> list[object]:
+        return [(each.table, each.values) for each in self.rows]
+
+    @property
     def judged(self) -> list[Write | Stray]:
         return [*(write for row in self.rows for write in row.writes if write.state), *self.strays]
 
     def differences(self) -> set[object]:
-        return {name for each in self.judged for name in _differences(each)}
+        return {name for each in self._suspects() for name in _differences(each)}
 
     def excuse_all_but(self, lasting: Collection[object]) -> None:
-        for each in self.judged:
-            if each.state in _WRONG and not any(name in lasting for name in _differences(each)):
+        for each in self._suspects():
+            if not any(name in lasting for name in _differences(each)):
                 each.state = "changing"
+
+    def _suspects(self) -> list[Write | Stray]:
+        """What is wrong or cannot be told, and so may be due to a write between two of our reads."""
+        judged = self.judged
+        right = {(each.target, each.key, each.member) for each in judged if each.state == "right"}
+        return [
+            each
+            for each in judged
+            if each.state in (*_WRONG, "unknown")
+            or (each.state == "shared" and (each.target, each.key, each.member) not in right)
+            or (each.state == "unrecorded" and each.member is None and self.tracking.writers)
+        ]
 
 
 def _differences(part: Write | Stray) -> Iterator[object]:
     """Named by what is stored, and not by the row, which may keep changing while its key is stuck."""
-    if part.state in _WRONG:
-        fields = [(each.field, each.stored) for each in part.differences] if isinstance(part, Write) else []
-        yield from ((part.target, part.key, part.member, part.state, each) for each in fields or [("", None)])
+    fields = [(each.field, each.stored) for each in part.differences] if isinstance(part, Write) else []
+    for each in fields or [("", repr(part.stored))]:
+        yield part.target, part.key, part.member, part.state, each
 
 
 def conclude(look: Look, pipeline: str, waiting: Trouble | None, tables: Mapping[str, Table]) -> Explanation:
     verdict, summary = _verdict(look)
     is_wrong = verdict in ("differs", "rejected")
+    if verdict == "differs" and isinstance(waiting, Lag):
+        verdict, summary = "behind", f"{summary}, which a waiting change may put right"
     remedies = list(dict.fromkeys(_remedies(look, verdict, pipeline)))
     if waiting and waiting.remedy and is_wrong:
         remedies = [waiting.remedy, *(f"if it is still wrong then, {each}" for each in remedies)]
@@ -91,7 +113,7 @@ def _verdict(look: Look) -> tuple[Verdict, str]:
         which = "the row" if len(look.rows) == 1 else f"{len(rejected):,} of the {len(look.rows):,} rows"
         return "rejected", f"the job rejects {which}: {rejected[0].steps[-1].reason}"
     if "changing" in states:
-        return "changing", "the row changed at every look, and the pipeline is following it"
+        return "changing", "the row keeps changing, so its key could not be caught at rest"
     if "unknown" in states or (states == {"shared"} and tracking.doubts):
         return "unknown", "the pipeline wrote it, but the row that gives it could not be looked up"
     if tracking.asked_rows and all(tracking.traces[name].filter for name in tracking.asked_rows):
