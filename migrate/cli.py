@@ -76,11 +76,15 @@ def classic_to_flink(
     max_taskmanagers: Annotated[
         int | None, typer.Option(min=1, help="Default: what this machine holds.")
     ] = None,
+    verify_for: Annotated[
+        str, typer.Option(help="How long to compare the target at the end; 0 for not at all.")
+    ] = "1m",
     timeout: Timeout = _TIMEOUT,
     as_json: Json = False,
 ) -> None:
     """Migrate a pipeline to Flink, or resume a migration that was cut short."""
-    choices = Choices(live, keep, nulls, rejections, snapshots, max_taskmanagers)
+    budget = seconds_in(verify_for, "--verify-for")
+    choices = Choices(live, keep, nulls, rejections, snapshots, max_taskmanagers, budget)
     with _installation(pipeline, api_url, rdi_url, hash_tag, Console(as_json, yes), timeout) as installation:
         commands.classic_to_flink(installation, folder, choices, dry_run)
 

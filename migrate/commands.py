@@ -9,6 +9,7 @@ from migrate.config.folder import Folder, digest
 from migrate.journal import Entry
 from migrate.remote.installation import Installation
 from migrate.steps import rollback
+from migrate.steps.compare import compare
 from migrate.steps.preflight import Choices, differences, preflight
 from migrate.steps.procedure import Migration, new_entry, step_to_resume
 from rdi.errors import ConfigurationError, RdiError
@@ -36,6 +37,7 @@ def classic_to_flink(installation: Installation, path: Path, choices: Choices, d
             migration, first = Migration(installation, folder, folder, entry, choices), "save"
         migration.run(first)
     verification = migration.verification
+    compare(installation, choices.compare_seconds, verification)
     pause = entry.flowing_at - entry.paused_at if entry.flowing_at and entry.paused_at else 0
     stale = round(max(pause, installation.longest_wait), 1)
     lines = [

@@ -28,6 +28,7 @@ class Choices:
     accept_rejections: bool = False
     snapshots_done: bool = False
     max_taskmanagers: int | None = None
+    compare_seconds: float = 0
 
 
 def preflight(

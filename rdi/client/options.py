@@ -19,9 +19,9 @@ DEFAULT_TIMEOUT = "2m"
 LogLevel = Literal["trace", "debug", "info", "warning", "error", "critical"]
 
 
-def seconds_in(duration: str) -> float:
+def seconds_in(duration: str, flag: str = "--timeout") -> float:
     if (seconds := seconds_of(duration)) is None:
-        raise ConfigurationError(f"--timeout {duration} is not a duration", "write it as 90s, 2m or 1h30m")
+        raise ConfigurationError(f"{flag} {duration} is not a duration", "write it as 90s, 2m or 1h30m")
     return seconds
 
 

@@ -19,6 +19,7 @@ from scripts.bench import (
     latency,
     memory,
     migration,
+    proof,
     sources,
     throughput,
 )
@@ -35,6 +36,7 @@ SUITES = {
     "pipeline": end_to_end.run,
     "latency": latency.run,
     "convergence": convergence.run,
+    "proof": proof.run,
     "distance": distance.run,
     "administration": administration.run,
     "idle": idle.run,
@@ -65,6 +67,7 @@ def parse_options():
     add("--rows", type=size, default=200_000, help="rows in the collector's snapshot, and in its stream")
     add("--pipeline-rows", type=size, default=100_000, help="the same for the pipeline as a whole")
     add("--reset-rows", type=size, default=2_000_000, help="rows in the table that convergence resets")
+    add("--verify-rows", type=size, default=1_000_000, help="rows in the larger table that proof verifies")
     add("--probe-seconds", type=at_least(1), default=8, help="length of latency's idle and half-load runs")
     add("--tables", type=at_least(2), default=500, help="tables and jobs in the administration run")
     add("--seconds", type=at_least(1), default=30, help="length of the idle run")

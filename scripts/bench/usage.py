@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import time
+from pathlib import Path
 
 from scripts.harness.process_tree import family, read, stat
 
@@ -28,3 +29,9 @@ def peak_rss_bytes(pid):
     """The peak of each living process. Their sum counts shared pages again, so it errs high."""
     statuses = (read(member, "status") for member in family(pid))
     return [int(size) * 1024 for status in statuses for size in re.findall(r"VmHWM:\s*(\d+)", status)]
+
+
+def forget_peaks(pid):
+    for member in family(pid):
+        with contextlib.suppress(OSError):  # it has just ended
+            Path(f"/proc/{member}/clear_refs").write_text("5")

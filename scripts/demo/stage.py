@@ -10,8 +10,6 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from scripts.harness import mirror
-
 FOLDER = Path(__file__).parent
 
 
@@ -23,14 +21,18 @@ class Stage:
         self.service = service
         self._shown = {}
 
-    def run(self, command):
+    def run(self, command, status=0):
         """One of OpenRDI's programs, as a user types it in the folder above the pipeline's."""
         self.console.print(f"$ {command}", style="bold")
         program, *arguments = command.split()
         argv = [Path(sys.executable).with_name(program), *arguments]
         env, folder = os.environ | self.service.env, self.pipeline.folder.parent
-        if status := subprocess.run(argv, env=env, cwd=folder).returncode:
-            raise SystemExit(f"{program} exited {status}")
+        if (found := subprocess.run(argv, env=env, cwd=folder).returncode) != status:
+            raise SystemExit(f"{program} exited {found}")
+
+    def damage(self, *command):
+        self.console.print(f"redis> {' '.join(command)}", style="bold red")
+        self.pipeline.target.client.execute_command(*command)
 
     def change(self, *statements):
         for statement in statements:
@@ -66,7 +68,7 @@ class Stage:
 
     def _caught_up_target(self):
         with self.console.status("waiting for Redis"):
-            mirror.wait_until_caught_up(self.database, self.pipeline)
+            self.service.cli("wait")
         if rejected := self.pipeline.rejected():
             raise SystemExit(f"a record was rejected: {rejected[0]['reason_rejected']}")
         return self.pipeline.dump()

@@ -37,6 +37,15 @@ def deletes(stage):
     stage.compare()
 
 
+def prove(stage):
+    """Someone edits a key in Redis; verify finds it, explain tells why, and a repair mends it"""
+    stage.damage("HSET", "products:id:1", "price", "0.01")
+    stage.run("redis-di verify", status=1)
+    stage.run("redis-di explain products:id:1", status=1)
+    stage.run("redis-di verify --repair")
+    stage.compare()
+
+
 def migrate(stage):
     """The pipeline moves to Flink while the shop keeps selling"""
     with trading(stage.database, stage.console):
@@ -51,5 +60,5 @@ def roll_back(stage):
     stage.compare()
 
 
-SYNC = [snapshot, inserts, updates, deletes]
+SYNC = [snapshot, inserts, updates, deletes, prove]
 MIGRATION = [migrate, roll_back]

@@ -105,6 +105,7 @@ def test_by_the_guide_and_back_with_several_sources_beside_another_pipeline(
             run.require_success(3 * SECONDS)
         assert "The cache was stale for" in run.log and "Not verified" not in run.log, run.log
         assert all(f"Verified: {name} resumed from its saved position" in run.log for name in collectors)
+        assert all(f"Verified: the target equals the source {name}." in run.log for name in ("pg", "crm"))
         assert running(service) == {"flink-processor", *collectors}
         rewritten = config(pipeline)
         assert b"discovery.interval.ms: 500\r\n" in rewritten and b"duration" not in rewritten

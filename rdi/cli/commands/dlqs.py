@@ -15,6 +15,7 @@ from rdi.client.options import (
     Timeout,
     confirm,
     connect,
+    connect_to_openrdi,
     seconds_in,
 )
 from rdi.client.output import Format, remark, say, show
@@ -93,7 +94,7 @@ def replay_dlq(
     """Write the rejected rows as the source has them now."""
     from rdi.client.api import path_of
 
-    client = _ours(context, "replay-dlq")
+    client = connect_to_openrdi(context, "replay-dlq")
     replays = client.request("POST", path_of(pipeline, "replay-dlq"), _selection(name))
     taken = {table: each for table, each in replays.items() if "refusal" not in each}
     states = _when_written(client, pipeline, taken, seconds_in(timeout)) if wait and taken else {}
@@ -131,7 +132,11 @@ def purge_dlq(
     """Empty dead-letter queues. Tables that are out of date stay so."""
     from rdi.client.api import path_of
 
-    client, path, body = _ours(context, "purge-dlq"), path_of(pipeline, "purge-dlq"), _selection(name)
+    client, path, body = (
+        connect_to_openrdi(context, "purge-dlq"),
+        path_of(pipeline, "purge-dlq"),
+        _selection(name),
+    )
     purges = client.request("POST", path, body, dry_run=not force)
     if not force and any(each["removed"] for each in purges.values()):
         listed = ", ".join(f"{table} ({each['removed']:,})" for table, each in purges.items())
@@ -145,14 +150,6 @@ def purge_dlq(
         say("There is nothing to purge.")
     if any(each["out_of_date"] for each in purges.values()):
         remark(f"A purge mends no key: `redis-di describe {pipeline}` gives each table's remedy.")
-
-
-def _ours(context: typer.Context, command: str) -> "Client":
-    client = connect(context)
-    if not client.is_openrdi():
-        client.info()  # says so if the service is merely unreachable
-        raise ConfigurationError(f"only OpenRDI's service has {command}", "reset the pipeline instead")
-    return client
 
 
 def _selection(name: str | None) -> Json:

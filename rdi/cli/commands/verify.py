@@ -14,7 +14,7 @@ from rdi.client.options import (
     TableFlags,
     Timeout,
     confirm,
-    connect,
+    connect_to_openrdi,
     seconds_in,
 )
 from rdi.client.output import remark, say, show
@@ -23,7 +23,7 @@ from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.names import DEFAULT_PIPELINE
 
 if TYPE_CHECKING:
-    from rdi.client.api import Client
+    pass
 
 app = typer.Typer()
 
@@ -68,7 +68,7 @@ def verify(
     if remove_unrecorded and not repair:
         raise ConfigurationError("--remove-unrecorded changes the target", "pass --repair too")
     seconds = seconds_in(timeout) if timeout else math.inf
-    client = _our_service(context, "verify")
+    client = connect_to_openrdi(context, "verify")
     if cancel:
         was_running = client.request("GET", path_of(pipeline, "verification"))["status"] == "running"
         verification.cancel(client, pipeline)
@@ -101,7 +101,7 @@ def wait(
     timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Wait until the target has all that the source has committed so far."""
-    client = _our_service(context, "wait")
+    client = connect_to_openrdi(context, "wait")
     deadline = time.monotonic() + seconds_in(timeout)
     while True:
         seconds = max(_SHORTEST_CALL_SECONDS, min(_LONGEST_CALL_SECONDS, deadline - time.monotonic()))
@@ -118,11 +118,3 @@ def wait(
     for name, table in client.tables(pipeline).items():
         for problem in table["problems"]:
             remark(f"warning: {name} is out of date: {explain(problem)}")
-
-
-def _our_service(context: typer.Context, command: str) -> "Client":
-    client = connect(context)
-    if not client.is_openrdi():
-        client.info()  # says so if the service is merely unreachable
-        raise ConfigurationError(f"only OpenRDI's service has `{command}`")
-    return client
