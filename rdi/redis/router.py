@@ -12,7 +12,7 @@ from hiredis import ReplyError
 from rdi.errors import Outage
 from rdi.redis.errors import Refusal, SlotInMotion, is_server_trouble, is_slot_trouble
 from rdi.redis.link import Link
-from rdi.redis.resp import Command, pack_command
+from rdi.redis.resp import Command, pack_command, pack_each
 from rdi.redis.server import Address, Server
 from rdi.redis.slots import SlotMap, redirect, slot_of
 
@@ -163,26 +163,27 @@ class Router:
         if self._map and (moved := redirect(error, sender)) and not moved.is_ask:
             self._map.owners[moved.slot] = moved.address
 
-    async def ask(self, commands: list[Command], follows_ask: bool = True) -> list[Any]:
+    async def ask(self, commands: list[Command], follows_ask: bool = True, tail: Command = ()) -> list[Any]:
         """Sends each command to its key's node. A command that is at fault has a ReplyError as its reply.
 
         Without `follows_ask`, it waits for a moving slot to arrive. The keys of such a slot lie on two
         nodes, and the new node would call a key missing that the old one still has.
+        `tail` has more words for each command, which are packed only once.
         """
         try:
             if self._may_be_stale:
                 await self.refresh()
-            return await self._ask(commands, follows_ask)
+            return await self._ask(commands, follows_ask, tail)
         except Outage:
             self._may_be_stale = self.is_sharded or self._seed in _known_nodes
             raise
 
-    async def _ask(self, commands: list[Command], follows_ask: bool) -> list[Any]:
+    async def _ask(self, commands: list[Command], follows_ask: bool, tail: Command) -> list[Any]:
         replies: list[Any] = [None] * len(commands)
         routes = self._routes(commands)
         for pause in quick_pauses():
             answers = await together(
-                self._ask_node(route, [commands[at] for at in asked]) for route, asked in routes.items()
+                self._ask_node(route, [commands[at] for at in asked], tail) for route, asked in routes.items()
             )
             refused: list[tuple[int, Address]] = []
             for (route, asked), answered in zip(routes.items(), answers, strict=True):
@@ -219,10 +220,10 @@ class Router:
         position = min(_KEY_POSITIONS.get(str(command[0]), 1), len(command) - 1)
         return self.slot_of(command[position])
 
-    async def _ask_node(self, route: _Route, commands: list[Command]) -> list[Any]:
+    async def _ask_node(self, route: _Route, commands: list[Command], tail: Command) -> list[Any]:
         before, replies_each = (_ASKING, 2) if route.is_asking else (b"", 1)
         with self.using(route.node) as link:
-            payload = before + before.join(map(pack_command, commands))
+            payload = before + before.join(pack_each(commands, tail))
             replies = await link.exchange(payload, replies_each * len(commands))
             for reply in replies:
                 if isinstance(reply, ReplyError) and is_server_trouble(reply) and not is_slot_trouble(reply):

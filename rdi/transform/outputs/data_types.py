@@ -233,9 +233,10 @@ class JsonChild(JsonMerge):
 
 def _as_fields(row: Row) -> Fields:
     return {
-        name: each.encode() if type(each) is str else None if each is None else to_text(each).encode()
+        name: each.encode() if type(each) is str else b"%d" % each if type(each) is int
+        else None if each is None else to_text(each).encode()
         for name, each in row.items()
-    }
+    }  # fmt: skip
 
 
 def json_path_of(path: Path) -> str:

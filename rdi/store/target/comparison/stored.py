@@ -44,7 +44,13 @@ async def values(router: TargetRouter, placement: Placement, rows: Sequence[Expe
 
 async def _hashes(router: TargetRouter, rows: Sequence[Expected]) -> list[Any]:
     """Only our fields are read, as another program may keep any number in the key."""
-    replies = await router.ask([("HMGET", each.key, *(cast(Fields, each.value) or [""])) for each in rows])
+    fields = [tuple(cast(Fields, each.value)) or ("",) for each in rows]
+    if fields.count(fields[0]) == len(fields):
+        replies = await router.ask([("HMGET", each.key) for each in rows], tail=fields[0])
+    else:
+        replies = await router.ask(
+            [("HMGET", each.key, *own) for each, own in zip(rows, fields, strict=True)]
+        )
     if empty := [at for at, reply in enumerate(replies) if type(reply) is list and not any(reply)]:
         for at, exists in zip(
             empty, await router.ask([("EXISTS", rows[at].key) for at in empty]), strict=True

@@ -56,15 +56,20 @@ class Comparison:
         """A run that the tally has counted is only seen again, as later changes may have followed it."""
         first, records = self._actions[0], self._records
         sightings = Sightings(records, await records.of(first.subject.table), self._actions)
-        await sightings.look_up()
+        await sightings.prepare()
         new = [each for each in self._actions if each.reading and each.reading.number > self._tally.runs]
-        right: set[tuple[str, int]] = set()
+        unproved: set[tuple[str, int]] = {
+            (each.expectation.placement.recipe, entry)
+            for each in self._actions
+            if each.expectation and each.reading and each.reading.number <= self._tally.runs
+            for entry in each.entries
+        }
         suspects: list[Suspect] = []
         for expectation in _by_output(new):
             findings = await self._compare(expectation, sightings)
-            suspects += self._sort(expectation, findings, right)
+            suspects += self._sort(expectation, findings, unproved)
         suspects = await self._confirmed(suspects)
-        await sightings.store(right)
+        await sightings.store(unproved)
         repairs = bool(first.reading and first.reading.verification and first.reading.verification.repairs)
         counted = self._count(suspects, repairs)
         if repairs and suspects:
@@ -76,24 +81,27 @@ class Comparison:
         return await self._records.retry(partial(compare, router, expectation, self._surroundings, withdrawn))
 
     def _sort(
-        self, of: Expectation, findings: list[Finding], right: set[tuple[str, int]]
+        self, of: Expectation, findings: list[Finding], unproved: set[tuple[str, int]]
     ) -> Iterator[Suspect]:
+        """Also adds to `unproved` the rows that may not be right."""
         tally, recipe = self._tally, of.placement.recipe
         for name, reason in of.unsure.items() if of.rows else ():
             tally.leave_out(f"{of.output}: the field {name}, as {reason}")
         if of.rows and of.unsure_value and of.placement.redis_type != "set":
             tally.leave_out(f"{of.output}: the values, as {of.unsure_value}")
         for row, finding in zip(of.rows, findings, strict=True):
-            if finding is RIGHT:
-                right.add((recipe, row.entry))
-            elif finding.verdict == "missing" and tally.lacks_rows:
+            if finding is RIGHT and not of.unsure_value:
+                continue
+            is_unlisted = finding.verdict == "right" and not finding.standing.is_listed
+            if finding.verdict == "missing" and tally.lacks_rows:
                 tally.leave_out(f"{of.output}: absent, and {tally.lacks_rows}", 1)
-            elif finding.verdict in _WRONG or (finding.verdict == "right" and not finding.standing.is_listed):
+            elif finding.verdict in _WRONG or is_unlisted:
                 yield Suspect(of, row, finding)
             elif finding.note:
                 tally.leave_out(f"{of.output}: {finding.note}", 1)
             elif not (of.unsure_value or finding.is_absent):
-                right.add((recipe, row.entry))
+                continue
+            unproved.add((recipe, row.entry))
 
     async def _confirmed(self, suspects: list[Suspect]) -> list[Suspect]:
         """Drops those that another table's writer was just changing, and those that are being fetched."""

@@ -9,6 +9,7 @@ from rdi.store.target.record.parts import withdrawn
 from rdi.store.target.record.records import Records
 from rdi.store.target.record.table_record import Description, Edition, PassStep, TableRecord
 from rdi.transform.batch import Writes
+from rdi.transform.claims import Claims
 from rdi.transform.expected import Expectation
 from rdi.transform.expressions.base import Path
 
@@ -23,16 +24,30 @@ class Sightings:
         self._claims = [claims for writes in actions for claims in writes.claims]
         self._editions: dict[bytes, Edition | None] = {}
 
-    async def look_up(self) -> None:
-        fingerprints = [each for claims in self._claims for each in claims.fingerprints]
-        self._editions = dict(zip(fingerprints, await self._record.look_up(fingerprints), strict=True))
+    @property
+    def _has_former(self) -> bool:
+        """Whether the record has claims that an output of today would not make."""
+        present = {claims.placement for claims in self._claims}
+        editions = self._record.state.editions.values()
+        uncompared = set(self._actions[0].subject.recipes) - {each.recipe for each in present}
+        return any(
+            each.count and each.placement not in present and each.placement.recipe not in uncompared
+            for each in editions
+        )
+
+    async def prepare(self) -> None:
+        if self._has_former:
+            await self._look_up([each for claims in self._claims for each in claims.fingerprints])
+
+    async def _look_up(self, fingerprints: list[bytes]) -> None:
+        if asked := [each for each in fingerprints if each not in self._editions]:
+            self._editions |= zip(asked, await self._record.look_up(asked), strict=True)
 
     def withdrawn(self, expectation: Expectation) -> dict[int, list[Path]]:
         """By row, the fields that a former job wrote there, and this one does not."""
-        placement, editions = expectation.placement, self._record.state.editions.values()
-        has_former = any(each.placement.recipe not in self._actions[0].subject.recipes for each in editions)
+        placement = expectation.placement
         fields = {path for each in self._claims if each.placement == placement for path in each.fields}
-        if not (has_former and fields and placement.merges) or placement.meets_others:
+        if not (self._editions and fields and placement.merges) or placement.meets_others:
             return {}
         earlier = (
             self._editions.get(placement.fingerprint((row.key, row.member), row.owner))
@@ -45,24 +60,25 @@ class Sightings:
             if each.placement.redis_type == placement.redis_type
         }
 
-    async def store(self, right: Collection[tuple[str, int]]) -> None:
+    async def store(self, unproved: Collection[tuple[str, int]]) -> None:
         """Moves each claim out of its retired edition, with its description, and counts the runs.
 
-        What no record has is claimed only if it is `right`, which names outputs' recipes and entries.
+        `unproved` has recipes and entries. What no record has is claimed only if it was found right.
         """
         record, seen = self._record, defaultdict[Description, list[bytes]](list)
-        for claims in self._claims:
-            by_edition: defaultdict[int, list[bytes]] = defaultdict(list)
-            for entry, fingerprint in zip(claims.entries, claims.fingerprints, strict=True):
-                edition = self._editions[fingerprint]
-                if edition and edition.is_claim:
-                    by_edition[id(edition)].append(fingerprint)
-                elif (claims.placement.recipe, entry) in right:
-                    seen[Description(claims.placement, tuple(claims.fields))].append(fingerprint)
-            for fingerprints in by_edition.values():
-                if (edition := self._editions[fingerprints[0]]) and edition.is_retired:
-                    is_former = edition.placement != claims.placement
-                    seen[replace(edition.description, is_kept=is_former)] += fingerprints
+        doubted = [self._doubted(claims, unproved) for claims in self._claims]
+        await self._look_up([each for own in doubted for each in own])
+        for claims, own in zip(self._claims, doubted, strict=True):
+            sure = claims.fingerprints
+            if self._editions:
+                editions = {each: self._editions.get(each) for each in sure}
+                held = {each: edition for each, edition in editions.items() if edition and edition.is_claim}
+                sure = [each for each in sure if each not in held and each not in own]
+                for fingerprint, edition in held.items():
+                    if edition.is_retired:
+                        is_former = edition.placement != claims.placement
+                        seen[replace(edition.description, is_kept=is_former)].append(fingerprint)
+            seen[self._description(claims)] += sure
         commands, has_changed = [], False
         for description, fingerprints in seen.items():
             is_new = record.describe(description)
@@ -71,6 +87,26 @@ class Sightings:
         commands += map(record.following, self._runs())
         listing = self._records.listing(self._actions[0].subject, record, has_changed)
         await self._records.send(commands + listing, record.key)
+
+    @staticmethod
+    def _doubted(claims: Claims, unproved: Collection[tuple[str, int]]) -> set[bytes]:
+        """A row that the job rejects only keeps what it has."""
+        if not (unproved or claims.actions):
+            return set()
+        pairs = enumerate(zip(claims.entries, claims.fingerprints, strict=True))
+        return {
+            each
+            for at, (entry, each) in pairs
+            if at in claims.actions or (claims.placement.recipe, entry) in unproved
+        }
+
+    def _description(self, claims: Claims) -> Description:
+        """With the fields of all its editions, as nothing was written that would have taken some away."""
+        editions = (
+            each for each in self._record.state.editions.values() if each.placement == claims.placement
+        )
+        earlier = (path for each in editions for path in each.description.fields)
+        return Description(claims.placement, tuple(dict.fromkeys([*claims.fields, *earlier])))
 
     def _runs(self) -> Iterable[PassStep]:
         runs = ((each.reading, each.unsure) for each in self._actions)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import anyio
@@ -27,7 +28,7 @@ from rdi.transform.expected import Expected
 from rdi.transform.expressions.base import Path
 from rdi.transform.outputs.locator import BOOKKEEPING_PREFIX
 
-_AT_ONCE = 500
+_AT_ONCE = 2000
 # A key that comes and goes may be missed by its record at one look, and be there at the next.
 _LOOKS, _LOOKS_AT_MANY, _MANY = 10, 2, 1000
 _MOST_REMEMBERED = 200_000  # a scan may give a key twice
@@ -82,8 +83,8 @@ class Unrecorded:
     async def _find(self) -> AsyncIterator[Found]:
         gathered: defaultdict[Pattern, list[Destination]] = defaultdict(list)
         async for page in self._candidates():
-            for pattern, destination in page:
-                gathered[pattern].append(destination)
+            for pattern, destinations in page:
+                gathered[pattern] += destinations
             for pattern in [each for each, own in gathered.items() if len(own) >= _AT_ONCE]:
                 yield pattern, await self._sift(pattern, gathered.pop(pattern))
             await anyio.sleep(self._pause(time.monotonic() - self._rested_at))
@@ -91,7 +92,7 @@ class Unrecorded:
         for pattern, own in gathered.items():
             yield pattern, await self._sift(pattern, own)
 
-    async def _candidates(self) -> AsyncIterator[list[tuple[Pattern, Destination]]]:
+    async def _candidates(self) -> AsyncIterator[list[Found]]:
         by_type: defaultdict[str, defaultdict[str, list[Pattern]]] = defaultdict(lambda: defaultdict(list))
         for pattern in self._patterns:
             if not (pattern.is_listed and pattern.placement.glob.strip("*")):  # then any key would look alike
@@ -100,18 +101,16 @@ class Unrecorded:
                 by_type[pattern.placement.redis_type][glob_start(pattern.placement.glob)].append(pattern)
                 continue
             async for page in candidates(self._router, pattern.whole):
-                yield [(pattern, destination) for destination, _ in page]
+                yield [(pattern, [destination for destination, _ in page])]
         for redis_type, by_start in by_type.items():
             lengths = set(map(len, by_start))
             glob = glob_escape(min(by_start)) + "*" if len(by_start) == 1 else "*"
             async for names in self._router.scan(glob, redis_type, every_page=True):
                 keys = [name.decode(errors="replace") for name in names]
-                yield [
-                    (pattern, (key, ""))
-                    for length in lengths
-                    for key in keys
-                    for pattern in by_start.get(key[:length], ())
-                ]
+                starting = defaultdict(list)
+                for length, key in product(lengths, keys):
+                    starting[key[:length]].append((key, ""))
+                yield [(each, own) for start, own in starting.items() for each in by_start.get(start, ())]
 
     async def _sift(self, pattern: Pattern, destinations: list[Destination]) -> list[Destination]:
         placement, record = pattern.whole, await self._records.of(pattern.table)
