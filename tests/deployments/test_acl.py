@@ -232,7 +232,7 @@ async def outage_without(right, server, store):
 @pytest.mark.parametrize(
     ("name", "lines", "needed_elsewhere"),
     [
-        ("target", TARGET, "info json.type command|info wait select ping"),
+        ("target", TARGET, "info json.type command|info scard sismember zcard zscore wait select ping"),
         ("rdi_db", DATABASE, "get del info xdel hkeys unlink xrevrange xinfo ping pexpire wait select"),
     ],
     ids=["target", "rdi_db"],

@@ -59,4 +59,4 @@ class Verifications:
             return "it is gone"
         if ledger.waits_for_user(name) or ledger.is_unreadable(name):
             return "it waits for a remedy, which the status gives"
-        return "repairs of it keep starting" if order.restarts > _MOST_RESTARTS else ""
+        return "repairs of it keep starting" if order.restarts >= _MOST_RESTARTS else ""
