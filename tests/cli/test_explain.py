@@ -7,14 +7,23 @@ import shlex
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
 
 import pytest
 
+from rdi.authoring.server_checks import impatient_stages
+from rdi.pipeline.load import load_pipeline
+from rdi.service.explain.sources import Sources
+from rdi.service.explain.steps import Tracer
+from rdi.service.explain.stored import Stored
+from rdi.service.explain.tracking import Tracking
+from rdi.store.stages import Deployment
+from rdi.transform.expressions.compiler import check_expression
 from scripts.harness.events import change_event
 from scripts.harness.pipelines import Pipeline, connection_to
 from scripts.harness.service import Service
+from tests.store.harness import KEYS
 
 TABLES = """
 CREATE TABLE item (id int PRIMARY KEY, v text);
@@ -92,6 +101,7 @@ JOBS = [
     ),
     job("audit", {"key": jmes("'audit-log'"), "data_type": "stream"}),
     job("tally", {}, transform=[("filter", {"expression": "n > 0", "language": "sql"})], source="my"),
+    job("pair", {}, {"key": jmes("concat(['pair-of:', name])")}, source="my"),
     job("badge", {"key": jmes("concat(['badge:', kind])")}, source="my"),
 ]
 
@@ -108,6 +118,8 @@ def shop(tmp_path_factory, _postgres_server, _mariadb_server, _rdi_server, _json
             CREATE TABLE stock (day date, sku varchar(9), n int, PRIMARY KEY (day, sku));
             INSERT INTO stock VALUES ('2024-02-29', 'it''s', 1), ('2024-02-29', 'b', 2);
             CREATE TABLE tally (id int PRIMARY KEY, n int); INSERT INTO tally VALUES (1, 1), (2, 2);
+            CREATE TABLE pair (id int PRIMARY KEY, name text); INSERT INTO pair VALUES (1, 'a');
+            CREATE TABLE token (id uuid PRIMARY KEY); INSERT INTO token VALUES (REPEAT('a', 32));
             CREATE TABLE badge (id int PRIMARY KEY, kind text); INSERT INTO badge VALUES (1, 'gold')""")
         pipeline = stack.enter_context(Pipeline(scratch / "pipeline", rdi_db, target, "classic"))
         sources = {"pg": postgres.source(), "my": mariadb.source()}
@@ -235,6 +247,25 @@ def test_a_key_with_no_row(shop, explain):
     assert "no such row" in explain("--table", "person", "--where", "id=77")
 
 
+def test_a_deleted_rows_keys_are_found_or_doubted(shop, explain):
+    unlogged(shop, "DELETE FROM pair; DELETE FROM token")
+    assert "hash pair:id:1 in target: EXTRA" in explain("--table", "pair", "--where", "id=01", status=1)
+    assert "EXTRA" in explain("--table", "token", "--where", f"id={'A' * 32}", status=1)
+    shop.target.delete("pair:id:1")
+    text = explain("--table", "pair", "--where", "id=1", status=1)
+    assert text.startswith("UNKNOWN") and "what key it had among pair-of:*" in text
+
+
+async def test_no_search_begins_after_the_deadline(shop):
+    pipeline = load_pipeline(shop.pipeline.folder, {}, check_expression)
+    deployment = Deployment("default", KEYS, pipeline.config.targets["target"].connection, pipeline)
+    with impatient_stages(deployment) as stages, closing(Sources("default", pipeline)) as sources:
+        tracking = Tracking(sources, Tracer(stages), {"target": Stored(stages, "target")}, 0)
+        await tracking.of_key(b"item:id:30")
+    assert (tracking.traces, [each.is_sure for each in tracking.unclaimed]) == ({}, [False])
+    assert list(tracking.doubts) == ["the time ran out before all searches of pg.public.item were made"]
+
+
 def test_a_shared_key(shop, cli, explain):
     shop.postgres.sql("INSERT INTO login VALUES (2, 'a@X', 2)")
     cli("wait")
@@ -263,9 +294,11 @@ def test_members_and_children(shop, explain):
     assert [(each["member"], each["state"]) for each in reply["strays"]] == [
         ("of an application", "unrecorded")
     ]
-    text = explain("top:big")
-    assert "as far as it was checked" in text and "members in the key: 1,200" in text
-    assert 'member "go" of set games in target: RIGHT' in explain("games")
+    text = explain("top:big", status=1)
+    assert text.startswith("UNKNOWN: nothing wrong was found") and "members in the key: 1,200" in text
+    assert "`redis-di verify default`" in text
+    assert 'member "go" of set games in target: RIGHT' in explain("games", status=1)
+    assert answer(shop.service, table="score", where={"game": "big"})["verdict"] == "unknown"
 
     assert states(answer(shop.service, key="cart:id:1")) == ["right"] * 4
     shop.target.execute_command("JSON.SET", "cart:id:1", '$.lines["2"].amount', "5")
@@ -274,21 +307,40 @@ def test_members_and_children(shop, explain):
     assert explain("audit-log").startswith("LEFT OUT")
 
 
-def test_a_row_that_keeps_changing_raises_no_alarm(shop, explain):
+@contextmanager
+def repeating(change):
     done = threading.Event()
 
-    def write():
-        for number in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
-            shop.postgres.sql(f"UPDATE item SET v = '{number}' WHERE id = 10")
+    def repeat():
+        for number in itertools.takewhile(lambda _: not done.is_set(), itertools.count(1)):
+            change(number)
 
+    change(0)
     with ThreadPoolExecutor() as pool:
-        writing = pool.submit(write)
+        running = pool.submit(repeat)
         try:
-            verdicts = {answer(shop.service, key="item:id:10")["verdict"] for _ in range(8)}
+            yield
         finally:
             done.set()
-    writing.result()
-    assert verdicts <= {"right", "changing"}
+    running.result()
+
+
+def updating(shop, row):
+    return repeating(lambda number: shop.postgres.sql(f"UPDATE item SET v = '{number}' WHERE id = {row}"))
+
+
+def test_a_row_that_keeps_changing_raises_no_alarm(shop, explain):
+    with updating(shop, 10):
+        replies = [answer(shop.service, key="item:id:10") for _ in range(8)]
+    # On a busy machine the pipeline may really be behind.
+    assert {each["verdict"] for each in replies if not each["waiting"]} in (
+        {"right"}, {"changing"}, {"right", "changing"},
+    )  # fmt: skip
+
+
+def test_a_field_that_another_program_keeps_changing_differs(shop, explain):
+    with repeating(lambda number: shop.target.hset("item:id:11", "v", number)):
+        assert explain("item:id:11", status=1).startswith("DIFFERS")
 
 
 def test_wrong_questions(shop, cli):
@@ -333,8 +385,8 @@ def test_a_pipeline_that_is_behind(shop, explain):
     processor = shop.service.process.child("classic")
     os.kill(processor, signal.SIGSTOP)
     try:
-        shop.postgres.sql("UPDATE item SET v = 'late' WHERE id = 22")
-        text = explain("item:id:22", status=1)
+        with updating(shop, 22):
+            text = explain("item:id:22", status=1)
     finally:
         os.kill(processor, signal.SIGCONT)
     assert text.startswith("BEHIND") and "Remedy: run `redis-di wait default`" in text

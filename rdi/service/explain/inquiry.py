@@ -10,7 +10,7 @@ from rdi.collector.tables.browsing import Unsearchable
 from rdi.errors import ConfigurationError, RdiError, Trouble
 from rdi.pipeline import jobs
 from rdi.service.explain.judging import Judge
-from rdi.service.explain.rejections import Rejections
+from rdi.service.explain.rejections import DlqIndex
 from rdi.service.explain.reply import Explanation
 from rdi.service.explain.sources import Sources
 from rdi.service.explain.steps import Tracer
@@ -35,10 +35,11 @@ from rdi.transform.tables import server_names
 _MOST_LOOKS = 5
 _WAIT_SECONDS = 3
 _LAST_LOOK_SECONDS = 20  # no look but the second begins later
+_SEARCH_SECONDS = 40  # of all looks together
 
 
 class Inquiry:
-    """It blocks its thread, also while its own event loop runs."""
+    """One question about a key or a row. Its queries block, so it needs a thread of its own."""
 
     def __init__(self, service: Service, view: View, waits: Waits) -> None:
         self._service = service
@@ -126,25 +127,29 @@ class Inquiry:
             tracer, judge = Tracer(stages), Judge(self._sources, targets, view.record_id, pipelines)
 
             async def take_look() -> Look:
-                await track(tracking := Tracking(self._sources, tracer, targets))
-                rejections = Rejections(service.client, view.keys)
+                await track(tracking := Tracking(self._sources, tracer, targets, began + _SEARCH_SECONDS))
+                rejections = DlqIndex(service.client, view.keys)
                 return Look(
                     tracking, await judge.rows(tracking, rejections), await judge.strays(tracking, rejections)
                 )
 
             look, waiting = await take_look(), None
-            lasting = look.differences()
+            lasting, is_steady = look.differences(), True
+            always_wrong = {each.spot for each in lasting}
             for _ in range(_MOST_LOOKS - 1):
                 if not look.differences():
                     break
                 waiting = self._catch_up(look.tables)
                 earlier, look = look, await take_look()
                 lasting &= look.differences()
-                if isinstance(waiting, Lag) and look.source_rows != earlier.source_rows:
-                    lasting.clear()
+                always_wrong &= {each.spot for each in look.differences()}
+                is_steady &= look.source_rows == earlier.source_rows
                 if waiting or time.monotonic() > began + _LAST_LOOK_SECONDS:
                     break
-        look.excuse_all_but(lasting)
+        if is_steady:  # no change of a row explains a value that keeps changing, so another program writes it
+            lasting = {each for each in look.differences() if each.spot in always_wrong}
+        if not isinstance(waiting, Lag):  # else the target is behind, however often the row changes
+            look.excuse_all_but(lasting)
         return look, waiting
 
     def _catch_up(self, tables: Collection[str]) -> Trouble | None:

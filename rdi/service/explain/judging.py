@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rdi.service.explain.rejections import Rejections
+from rdi.service.explain.rejections import DlqIndex
 from rdi.service.explain.reply import Difference, Row, Stray, StrayState, Write, WriteState
 from rdi.service.explain.sources import Sources
 from rdi.service.explain.steps import Trace
@@ -30,7 +30,7 @@ class Judge:
     _record_id: str
     _pipelines: Mapping[str, str]  # the service's, by their record's id
 
-    async def rows(self, tracking: Tracking, rejections: Rejections) -> list[Row]:
+    async def rows(self, tracking: Tracking, rejections: DlqIndex) -> list[Row]:
         rows = []
         asked: dict[object, list[tuple[Trace, Expectation, Expected, Write]]] = defaultdict(list)
         for name, trace in tracking.traces.items():
@@ -84,7 +84,7 @@ class Judge:
             return "absent, and under snapshot.mode: no_data only a change would write it"
         return None
 
-    async def strays(self, tracking: Tracking, rejections: Rejections) -> list[Stray]:
+    async def strays(self, tracking: Tracking, rejections: DlqIndex) -> list[Stray]:
         strays = []
         recorders: dict[tuple[str, str], list[Claimant]] = {}
         for each in tracking.unclaimed:
@@ -110,12 +110,13 @@ class Judge:
             table = str(each.writers[0].table.name) if each.is_shared else table
             has_value = ours and placement.redis_type != "set"  # what others have written is not shown
             value = _readable(placement, await stored.value(placement, (key, member))) if has_value else None
+            tables = [table] if table else dict.fromkeys(str(one.table.name) for one in each.writers)
+            rejected = [one for name in tables for one in rejections.of(name, each.row)] if each.row else []
             strays.append(
                 Stray(
                     target=target, key=key, member=None if placement.kind == "key" else member,
                     data_type=data_type(placement.redis_type), state=state, reason=reason, table=table,
-                    row=each.row if table else None, stored=value,
-                    rejections=rejections.of(table, each.row) if table and each.row else [],
+                    row=each.row if table or rejected else None, stored=value, rejections=rejected,
                 )
             )  # fmt: skip
         return strays

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import groupby, islice
 from typing import NamedTuple
+from uuid import UUID
 
 from rdi.collector.tables.checks import KeyedTable
 from rdi.pipeline import jobs
@@ -11,9 +13,9 @@ from rdi.transform.expressions.base import name_in
 from rdi.transform.outputs.key_pieces import Field, Piece, Pieces, column_pieces, key_pieces
 
 _MOST_READINGS = 40
-_is_spelled_as_in_sql = re.compile(
-    r"[a-z]*text|(tiny|small|medium|big)?int(eger)?|(var)?char.*|uuid"
-).fullmatch
+# Not char(n), which may be padded, nor citext.
+_is_plain_text = re.compile(r"(tiny|medium|long)?text|(varchar|character varying).*").fullmatch
+_is_integer = re.compile(r"(tiny|small|medium|big)?int(eger)?").fullmatch
 
 
 class Slot(NamedTuple):
@@ -64,9 +66,19 @@ def _joined(parts: list[str | Slot]) -> Template:
 
 
 def as_in_key(table: KeyedTable, values: Mapping[str, str]) -> dict[str, str]:
-    """Those of a user's values that a key spells in the same way. A date, for one, is a number there."""
+    """A user's values as a key spells them, as far as that is known. A date, for one, is a number there."""
     types = {each.name: each.type for each in table.columns or ()}
-    return {name: text for name, text in values.items() if _is_spelled_as_in_sql(types.get(name, ""))}
+    spelled = {}
+    for name, text in values.items():
+        column_type = types.get(name, "")
+        with suppress(ValueError):  # the server reads more spellings than we do
+            if _is_integer(column_type):
+                spelled[name] = str(int(text))
+            elif column_type == "uuid":
+                spelled[name] = str(UUID(text))
+            elif _is_plain_text(column_type):
+                spelled[name] = text
+    return spelled
 
 
 def spell(template: Template, values: Mapping[str, str]) -> str | None:

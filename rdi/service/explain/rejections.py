@@ -21,8 +21,8 @@ _NO_ROW = b'{"op":"r","after":{}}'  # only the key is wanted, and the event may 
 _ByKey = dict[frozenset[tuple[str, str]], list[Rejection]]
 
 
-class Rejections:
-    """Reads each queue once."""
+class DlqIndex:
+    """The records of dead-letter queues, by row. Each queue is read once."""
 
     def __init__(self, client: Client, keys: Keys) -> None:
         self._client = client

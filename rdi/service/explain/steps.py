@@ -71,7 +71,8 @@ class Tracer:
             if job := self.job_of(table):
                 await check_lookups(self._stages, job)
             plan = self._plans[table.name] = self._compiler.plan(table.name)
-            # The plan takes none of these for a filter of rows, and so works out a filtered row's keys too.
+            # The plan does not know a wrapped filter as one. So it treats a filtered row as it does a
+            # rejected one, and still works out the keys that the row would have.
             plan.blocks = [_Traced(block, self) for block in plan.blocks]
         return self._plans[table.name]
 

@@ -4,6 +4,7 @@ Values that are read from a key, a member or a list of owners only name candidat
 of those rows give the key.
 """
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import product
@@ -54,6 +55,7 @@ class Tracking:
     _sources: Sources
     _tracer: Tracer
     _targets: Mapping[str, Stored]
+    _deadline: float  # by time.monotonic; no search begins later
     is_of_rows: bool = False  # and not of a key
     traces: dict[tuple[str, bytes], Trace] = field(default_factory=dict)  # of the rows that bear on it
     asked_rows: set[tuple[str, bytes]] = field(default_factory=set)  # all of whose keys are compared
@@ -121,7 +123,7 @@ class Tracking:
         self.writers = await self._writers(table)
         found, is_all = self._sources.find(table, where, _MOST_NAMED_ROWS, is_spelled_as_key=False)
         if not is_all:
-            self.notes[f"more rows have these values; only the first {len(found)} were checked"] = None
+            self.doubts[f"more rows have these values; only the first {len(found)} were checked"] = None
         places = []
         for each in found:
             self._keep(trace := await self._tracer.trace(each))
@@ -131,6 +133,8 @@ class Tracking:
             key, member = (spell(each, as_in_key(table, where)) for each in (writer.key, writer.member))
             if key is not None and member is not None:
                 places.append(Place(writer.target, writer.placement, (key, member)))
+            elif not writer.left_out:
+                self.doubts[f"these values do not tell what key it had among {writer.placement.glob}"] = None
         for place in dict.fromkeys(places):
             self.keys.add(place.destination[0])
             if place.placement.redis_type != "stream":
@@ -175,6 +179,9 @@ class Tracking:
         table, limit = writer.table, _MOST_NAMED_ROWS if writer.left_out else MOST_ROWS
         if (search := (table.name, frozenset(where.items()), key, limit)) in self._searched:
             return self._searched[search]
+        if time.monotonic() > self._deadline:
+            self.doubts[f"the time ran out before all searches of {table.name} were made"] = None
+            return False
         try:
             found, is_all = self._sources.find(table, where, limit)
         except Unsearchable as error:

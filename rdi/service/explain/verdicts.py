@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rdi.errors import Trouble
 from rdi.service.explain.reply import Explanation, Row, Stray, Verdict, Write
@@ -29,6 +30,13 @@ class Lag(Trouble, frozen=True):
     """The pipeline is running and has not caught up, so a difference may be a change on its way."""
 
 
+class Mismatch(NamedTuple):
+    """Named by what is stored, and not by the row, which may keep changing while its key is stuck."""
+
+    spot: object  # the field, and what is wrong with it
+    stored: str | None
+
+
 @dataclass
 class Look:
     tracking: Tracking
@@ -49,10 +57,10 @@ class Look:
     def judged(self) -> list[Write | Stray]:
         return [*(write for row in self.rows for write in row.writes if write.state), *self.strays]
 
-    def differences(self) -> set[object]:
+    def differences(self) -> set[Mismatch]:
         return {name for each in self._suspects() for name in _differences(each)}
 
-    def excuse_all_but(self, lasting: Collection[object]) -> None:
+    def excuse_all_but(self, lasting: Collection[Mismatch]) -> None:
         for each in self._suspects():
             if not any(name in lasting for name in _differences(each)):
                 each.state = "changing"
@@ -70,11 +78,10 @@ class Look:
         ]
 
 
-def _differences(part: Write | Stray) -> Iterator[object]:
-    """Named by what is stored, and not by the row, which may keep changing while its key is stuck."""
+def _differences(part: Write | Stray) -> Iterator[Mismatch]:
     fields = [(each.field, each.stored) for each in part.differences] if isinstance(part, Write) else []
-    for each in fields or [("", repr(part.stored))]:
-        yield part.target, part.key, part.member, part.state, each
+    for name, stored in fields or [("", repr(part.stored))]:
+        yield Mismatch((part.target, part.key, part.member, part.state, name), stored)
 
 
 def conclude(look: Look, pipeline: str, waiting: Trouble | None, tables: Mapping[str, Table]) -> Explanation:
@@ -112,21 +119,25 @@ def _verdict(look: Look) -> tuple[Verdict, str]:
     if rejected := [each for each in look.rows if each.outcome == "rejected"]:
         which = "the row" if len(look.rows) == 1 else f"{len(rejected):,} of the {len(look.rows):,} rows"
         return "rejected", f"the job rejects {which}: {rejected[0].steps[-1].reason}"
-    if "changing" in states:
+    if "changing" in states and not tracking.doubts:
         return "changing", "the row keeps changing, so its key could not be caught at rest"
     if "unknown" in states or (states == {"shared"} and tracking.doubts):
         return "unknown", "the pipeline wrote it, but the row that gives it could not be looked up"
     if tracking.asked_rows and all(tracking.traces[name].filter for name in tracking.asked_rows):
         states -= {"right", "shared"}  # those are of other rows, which give the key that these would have
+    if tracking.doubts and states & {"right", "shared", "changing"}:
+        return "unknown", "nothing wrong was found in the part that was checked, but that is not all of it"
     if states & {"right", "shared"}:
-        extent = ", as far as it was checked" if tracking.doubts or "left_out" in states else ""
+        extent = ", as far as it was checked" if "left_out" in states else ""
         return (
             "right",
             f"the target holds what the {'row gives' if len(look.rows) == 1 else 'rows give'}{extent}",
         )
-    for each in judged:
-        if each.state in ("left_out", "kept"):
-            return "left_out", f"it is not judged: {each.reason}"
+    excuse = next((each.reason for each in judged if each.state in ("left_out", "kept")), None)
+    if excuse and (not tracking.doubts or all(each.left_out for each in tracking.writers)):
+        return "left_out", f"it is not judged: {excuse}"
+    if tracking.doubts and tracking.is_of_rows and not tracking.asked_rows:
+        return "unknown", f"{look.tables[0]} has no such row, and not every key that it had could be checked"
     if tracking.doubts:
         return "unknown", "no row that gives it was found, but not all rows could be searched"
     if look.strays and not tracking.is_of_rows:
@@ -188,7 +199,11 @@ def _remedies(look: Look, verdict: Verdict, pipeline: str) -> Iterator[str]:
             yield f"rename the key that is in the way, then run {mend}"
         elif not states.isdisjoint(_WRONG):
             yield f"run {mend}"
-    yield from (f"run {repair(each.table)}" for each in look.strays if each.state in _WRONG and each.table)
+    for stray in look.strays:
+        if stray.rejections and stray.state in (*_WRONG, "unrecorded"):
+            yield f"run {replay(stray.rejections[0].table)}"
+        elif stray.table and stray.state in _WRONG:
+            yield f"run {repair(stray.table)}"
     if verdict == "unknown":
         other = "a key" if look.tracking.is_of_rows else "a row, with --table and --where"
         yield f"ask about {other}, or run `redis-di verify {pipeline}`"
