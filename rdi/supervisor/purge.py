@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from rdi.collector.tables.checks import TableChecks
 from rdi.errors import ConfigurationError, RdiError
 from rdi.redis.link import Link
 from rdi.store.repairs.watch import written_targets
@@ -60,7 +61,7 @@ def purge(deployment: Deployment, target: str, on_removal: Callable[[], None]) -
 
 def _recorded_tables(deployment: Deployment, target: str) -> list[PurgedTable]:
     """Also those that the config no longer has."""
-    pipeline, tables = deployment.pipeline, []
+    pipeline, tables, jobs = deployment.pipeline, [], TableChecks(deployment.pipeline)
     is_written = target in written_targets(pipeline)
     read = partial(record_index.tables_in, record_id=deployment.record_id)
     try:
@@ -72,9 +73,14 @@ def _recorded_tables(deployment: Deployment, target: str) -> list[PurgedTable]:
         targets.reach(pipeline, target, only_reads=True)
         return []
     for name, subject in sorted(subjects.items()):
+        expiring = frozenset[str]()
         with suppress(ConfigurationError):  # two jobs select the table
             subject = replace(subject, recipes=tuple(recipes_of(pipeline, Table(*subject.parts))))
-        tables.append(PurgedTable(subject, deployment.kept_of(name)))
+            outputs = jobs.plan(Table(*subject.parts)).outputs
+            expiring = frozenset(
+                each.placement.recipe for each in outputs if each.spec.expire and not each.expire
+            )
+        tables.append(PurgedTable(subject, deployment.kept_of(name), expiring))
     return tables
 
 

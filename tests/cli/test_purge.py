@@ -48,7 +48,8 @@ ROWS = {
         {"id": 3, "of": 3, "bio": "c"},
     ],
     "tag": [{"id": 1, "name": "red"}, {"id": 2, "name": "red"}],
-    **{table: [{"id": 1}] for table in ("score", "text", "document", "event", "history")},
+    "text": [{"id": 1}, {"id": 2}],
+    **{table: [{"id": 1}] for table in ("score", "document", "event", "history")},
 }
 
 
@@ -83,12 +84,13 @@ def test_a_purge_removes_what_the_pipeline_wrote_and_nothing_else(
     target.hset("item:id:4", "id", "4")
     target.hset("u:2", "app", "x")
     target.sadd("tags", "app")
+    target.set("text:id:2", "in place of one that expired")
     target.execute_command("JSON.SET", "orders:id:2", "$.lines.app", json.dumps({"id": 0}))
     before = pipeline.dump()
 
     monkeypatch.setattr(sys, "stdin", io.StringIO("n\n"))
     question = cli("delete", "--purge", status=1).err
-    assert "target: 12 keys, 3 members, 4 nested children; of these 1 in archives" in question
+    assert "target: 13 keys, 3 members, 4 nested children; of these 1 in archives" in question
     assert service.api.delete("/api/v2/pipelines/default", params={"prge": True}).status_code == 422
     assert pipeline.dump() == before
     assert "deleted and purged" in cli("delete", "--purge", "--force").out
@@ -99,6 +101,7 @@ def test_a_purge_removes_what_the_pipeline_wrote_and_nothing_else(
         "u:2": {"app": "x"},
         "u:3": "in the way",
         "tags": {"app"},
+        "text:id:2": "in place of one that expired",
         "orders:id:2": {"lines": {"app": {"id": 0}}},
         "events": before["events"],
     }

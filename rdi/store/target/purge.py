@@ -20,7 +20,7 @@ from rdi.store.target.record.table_record import Description, Edition, Fate, Pas
 from rdi.store.target.record.verdicts import is_given_up
 from rdi.store.target.record_index import INDEX, Listing, parse_index
 from rdi.transform.batch import Subject
-from rdi.transform.claims import Placement
+from rdi.transform.claims import Destination, Placement
 from rdi.transform.expressions.base import Path
 from rdi.transform.outputs.locator import BOOKKEEPING_PREFIX
 from rdi.transform.outputs.owners import leaving
@@ -32,6 +32,7 @@ _HELD = f"{BOOKKEEPING_PREFIX}held:"
 class PurgedTable:
     subject: Subject  # with the recipes that the pipeline has now
     kept: Kept
+    always_expiring: frozenset[str] = frozenset()  # the recipes that give each key a TTL
 
     def doomed(self, state: State) -> dict[int, Edition]:
         """All claims but those of old keys that the user has asked to keep."""
@@ -45,9 +46,24 @@ class PurgedTable:
         }
 
 
+@dataclass
 class _LastSweep(Sweep):
+    """A purge's sweep. It also spares others' nested children, and keys that have replaced expired ones."""
+
+    _always_expiring: frozenset[str]
+
+    async def _retyped(self, placement: Placement, destinations: list[Destination]) -> set[Destination]:
+        """Adds the keys that lack the TTL which the output always sets, as another program wrote those."""
+        # A shared key or a nest's parent can lose its TTL to our own writes and removals.
+        is_shared = placement.tag or placement.has_owners or placement.meets_others or placement.children
+        has_ttl = placement.expires and placement.recipe in self._always_expiring
+        asked = destinations if has_ttl and placement.kind == "key" and not is_shared else []
+        ttls = await self._records.ask([("PTTL", key) for key, _ in asked])
+        lasting = {each for each, ttl in zip(asked, ttls, strict=True) if ttl == -1}
+        return lasting | await super()._retyped(placement, destinations)
+
     def _leaves_other_fields(self, description: Description) -> bool:
-        """A parent's own children have gone before it, so all that is in their maps is another's too."""
+        """Our children were removed first. Any that remain are others', so a parent loses only its fields."""
         placement = description.placement
         if placement.children:
             placement = replace(placement, children=(), merges=True)
@@ -99,7 +115,7 @@ class Purge:
         }
         if fates:
             await self._records.send([record.following(PassStep("other", fates=fates))], record.key)
-        sweep = _LastSweep(self._records, record, _without_outputs(table))
+        sweep = _LastSweep(self._records, record, _without_outputs(table), table.always_expiring)
         # No row is fetched any more, so what a sweep would ask for is dropped.
         while not await sweep.advance(Sequel()):
             if sweep.removed:
