@@ -29,13 +29,9 @@ class PurgePlan(BaseModel):
 
 
 def plan_of(service: Service, view: View) -> PurgePlan:
-    pipeline, options = service.resolve(view.name, view.document, deployed=True), view.options
-    deployment = Deployment(
-        view.name, view.keys, service.database, pipeline, view.record_id,
-        options.recopies, options.keeps_old_keys, options.kept,
-    )  # fmt: skip
+    deployment = service.deployment(view.name)
     servers: dict[str, str] = {}  # a server may have several names
-    for name, target in pipeline.config.targets.items():
+    for name, target in deployment.pipeline.config.targets.items():
         servers.setdefault(place_of(target.connection), name)
     counting = {name: in_thread(_owned, deployment, name) for name in servers.values()}
     inherited = service.client.hgetall(view.keys.inherited)

@@ -31,6 +31,7 @@ from rdi.service.secrets.store import SecretStore
 from rdi.service.secrets.variables import Offer
 from rdi.state_folder import StateFolder
 from rdi.store.meter import now_ms
+from rdi.store.stages import Deployment
 from rdi.store.streams.lease import RENEW_SECONDS
 from rdi.supervisor import repairs, replay
 from rdi.supervisor.controller import Controller
@@ -176,9 +177,14 @@ class Service:
 
     def replay(self, name: str, tables: Sequence[str]) -> dict[str, replay.Replay]:
         with self._changing():
-            self._refuse_during_reset(name, record := self._changeable(name))
-            pipeline = self.resolve.of_record(name, record, record.document)
-            return replay.replay(self.client, self._controllers[name].keys, name, pipeline, tables)
+            self._refuse_during_reset(name, self._changeable(name))
+            return replay.replay(self.client, self.deployment(name), tables)
+
+    def deployment(self, name: str) -> Deployment:
+        with self._lock:
+            controller = self._controller(name)
+            record = controller.record
+        return controller.deployment(record, self.resolve.of_record(name, record, record.document))
 
     @staticmethod
     def _refuse_during_reset(name: str, record: Record) -> None:

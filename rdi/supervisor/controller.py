@@ -131,14 +131,14 @@ class Controller:
                 # Another service may have deleted the pipeline, and deployed one of the same name.
                 with contextlib.suppress(redis.RedisError):
                     self.record_id = self._witness.record_id(self._client, self.keys)
-            return Resolved(pipeline, components_of(self._deployment(record, pipeline), self._state_dir))
+            return Resolved(pipeline, components_of(self.deployment(record, pipeline), self._state_dir))
         except RdiError as error:
             return Trouble(error.message, error.remedy or "set the secret, or deploy again")
         except Exception as error:  # one pipeline's trouble must not reach the others
             log.exception("pipeline %s could not be loaded", self._name)
             return Trouble(f"the pipeline could not be loaded: {type(error).__name__}", "see the log")
 
-    def _deployment(self, record: Record, pipeline: Pipeline) -> Deployment:
+    def deployment(self, record: Record, pipeline: Pipeline) -> Deployment:
         return Deployment(
             self._name, self.keys, self._database, pipeline, self.record_id,
             record.options.recopies, record.options.keeps_old_keys, record.options.kept,
@@ -242,7 +242,7 @@ class Controller:
                 self._name, teardown, self.keys, self.record_id, self._client,
                 lambda: self._resolve(self.record, teardown.document or self.record.document),
                 is_last=lambda: not source_names(self.record.document),
-                deployment_of=partial(self._deployment, self.record),
+                deployment_of=partial(self.deployment, self.record),
             )  # fmt: skip
             self._teardown = TeardownRun(work)
         return self._teardown

@@ -12,15 +12,16 @@ import msgspec
 
 from rdi.collector.passes.state import TABLE_PREFIX, Choices, TableState
 from rdi.collector.tables.checks import TableChecks
-from rdi.errors import ConfigurationError, Trouble
-from rdi.pipeline.model import Pipeline
+from rdi.errors import ConfigurationError, RdiError, Trouble
 from rdi.redis.client import Client
+from rdi.store.stages import Deployment
 from rdi.store.streams import conditions, dlq, known_tables, overview, rejections
 from rdi.store.streams.conditions import RESET_TABLE, Command
 from rdi.store.streams.keys import Keys
 from rdi.store.streams.rejections import Rejections
 from rdi.store.streams.requests import Fetch, Recopy, posting
 from rdi.store.target.record.verdicts import UNSURE
+from rdi.supervisor.left_keys import Change, claim_left_keys, unknown_key
 from rdi.supervisor.repairs import pick_tables, send
 from rdi.supervisor.table_states import Stored, is_native_table, source_of
 from rdi.transform.events.decoder import Decoder, Record
@@ -32,11 +33,7 @@ _NOT_NATIVE = Trouble(
     "a replay needs a PostgreSQL, MySQL or MariaDB source, and not one that is external or read by Debezium",
     f"correct the cause, then {RESET_TABLE}",
 )
-_NO_ROOM = Trouble(
-    "rows that are rejected again could push events out of the queue, which its stream or archive has missed",
-    "raise dlq_max_messages, or save the records from `redis-di list-dlq-records <table> -p <pipeline> "
-    "--limit 1000 -o json` and purge the queue",
-)
+_NO_ROW = b'{"op":"r","after":{}}'
 
 
 @dataclass
@@ -57,6 +54,7 @@ class _Needs:
 
     rows: dict[tuple[str, ...], None] = field(default_factory=dict)  # the values of their keys
     pass_reason: str = ""
+    changes: list[Change] = field(default_factory=list)
 
 
 def pick_queues(client: Client, keys: Keys, wanted: Sequence[str]) -> list[str]:
@@ -65,29 +63,29 @@ def pick_queues(client: Client, keys: Keys, wanted: Sequence[str]) -> list[str]:
     return pick_tables(wanted, {*queued, *overview.statistics(client, keys)}) if wanted else sorted(queued)
 
 
-def replay(
-    client: Client, keys: Keys, pipeline_name: str, pipeline: Pipeline, wanted: Sequence[str]
-) -> dict[str, Replay]:
+def replay(client: Client, deployment: Deployment, wanted: Sequence[str]) -> dict[str, Replay]:
     """By queue: those named, or else all with records or rejections. No reset may run meanwhile."""
+    keys, pipeline = deployment.keys, deployment.pipeline
     names = set(pick_queues(client, keys, wanted))
     if not wanted:
         counted = overview.statistics(client, keys).items()
         names |= {name for name, each in counted if each.rejected > each.rejected_before_reset}
     candidates = sorted(names or pipeline.config.sources)
     if candidates and not any(is_native_table(pipeline, name) for name in candidates):
-        refusal = _NOT_NATIVE.naming(pipeline_name, candidates[0] if len(names) == 1 else "TABLE")
+        refusal = _NOT_NATIVE.naming(deployment.name, candidates[0] if len(names) == 1 else "TABLE")
         raise ConfigurationError(refusal.message, refusal.remedy)
-    replayer = _Replayer(client, keys, pipeline)
+    replayer = _Replayer(client, deployment)
     return {name: replayer.replay(name) for name in sorted(names)}
 
 
 class _Replayer:
-    def __init__(self, client: Client, keys: Keys, pipeline: Pipeline) -> None:
+    def __init__(self, client: Client, deployment: Deployment) -> None:
         self._client = client
-        self._keys = keys
-        self._pipeline = pipeline
-        self._stored = Stored.read(client, keys, ())
-        self._jobs = TableChecks(pipeline)
+        self._deployment = deployment
+        self._keys = deployment.keys
+        self._pipeline = deployment.pipeline
+        self._stored = Stored.read(client, self._keys, ())
+        self._jobs = TableChecks(self._pipeline)
 
     def replay(self, name: str) -> Replay:
         """One script posts the requests, settles the rejections and removes their records, but no others."""
@@ -102,15 +100,16 @@ class _Replayer:
         choices = state.choices or Choices(())
         keeps_history, marked = _keeps_history(plan, choices), self._stored.conditions.get(name, {})
         can_write = not all(output.accumulates for output in plan.outputs)
-        room = self._pipeline.config.processors.effective().dlq_max_messages - rejected.queued
-        if keeps_history and can_write and rejected.queued and rejected.rows > room:
-            return Replay(kept=rejected.queued, refusal=_NO_ROOM)
         done, commands = Replay(rejected.records), list[Command]()
         if rejected.records:
             if keeps_history and "gap" not in marked:
                 commands.append(conditions.setting(keys, "gap", name, _gap(rejected)))
             if can_write:
-                needs = self._needs(name, rejected, last_id, state.key, plan)
+                try:
+                    needs = self._needs(name, rejected, last_id, state.key, plan)
+                    claim_left_keys(self._deployment, plan.table, needs.changes)
+                except RdiError as error:
+                    return Replay(kept=rejected.queued, refusal=error.trouble)
                 commands += self._asking(name, needs, state.key, choices, plan)
                 done.rows, done.pass_reason = max(len(needs.rows), rejected.rows), needs.pass_reason or None
             # After the requests, as a script that fails is not undone.
@@ -143,7 +142,12 @@ class _Replayer:
             record = _decoded(decoder, fields)
             if values := record and _key_values(record, key):
                 needs.rows[values] = None
-            needs.pass_reason = needs.pass_reason or _why_no_fetch(record, key, plan)
+            why_no_fetch = _why_no_fetch(record, key, plan)
+            needs.pass_reason = needs.pass_reason or why_no_fetch
+            if not record and fields.get(b"opcode") == b"d" and not plan.is_archive:
+                record = _delete_by_key(decoder, fields, key, plan)
+            if record and record.before:
+                needs.changes.append(Change(record, leaves=bool(why_no_fetch)))
         if found < rejected.records:  # the queue has dropped some since it was counted
             needs.pass_reason = needs.pass_reason or "the dead-letter queue has overflowed"
         if UNSURE.message in self._stored.conditions.get(name, {}).get("stale", ""):
@@ -191,6 +195,15 @@ def _decoded(decoder: Decoder, fields: dict[bytes, bytes]) -> Record | None:
         return decoder.decode(0, fields.get(b"key", b""), fields.get(b"value", b""))
     except (RecordError, msgspec.DecodeError, ValueError, RecursionError):
         return None
+
+
+def _delete_by_key(decoder: Decoder, fields: dict[bytes, bytes], key: tuple[str, ...], plan: Plan) -> Record:
+    """Stands in for a delete whose old row cannot be read. Raises an RdiError if the job needs that row."""
+    named, placing = _decoded(decoder, {b"key": fields[b"key"], b"value": _NO_ROW}), plan.destination_columns
+    is_placed_by_key = placing is not None and {*map(str.casefold, placing)} <= {*map(str.casefold, key)}
+    if not (named and named.key and _key_values(named, key) and is_placed_by_key):
+        raise unknown_key("its old row cannot be read")
+    return Record(0, "d", named.origin, named.key, dict(named.key), None, key_only=True)
 
 
 def _key_values(record: Record, key: tuple[str, ...]) -> tuple[str, ...] | None:

@@ -14,10 +14,11 @@ from rdi.supervisor.run_remedies import RunRemedies
 from tests.store.harness import KEYS, job
 
 NAMES = ("plain", "gone", "moved", "filtered", "keyless", "flood", "purged", "timed", "logged", "parent")
+INHERITED = "old", "shared"
 TABLES = "".join(
     f"""CREATE TABLE {name} (id int {"" if name == "keyless" else "PRIMARY KEY"}, n text);
         ALTER TABLE {name} REPLICA IDENTITY FULL; INSERT INTO {name} VALUES (1, 'a'), (2, 'b');"""
-    for name in NAMES
+    for name in NAMES + INHERITED
 )
 CHILD = """CREATE TABLE child (id int PRIMARY KEY, parent int); ALTER TABLE child REPLICA IDENTITY FULL;
            INSERT INTO child VALUES (5, 1)"""
@@ -39,7 +40,8 @@ def jobs():
     logged = gated("logged")
     logged["output"] += job(data_type="stream", key=jmespath("'log'"))["output"]
     return [
-        *map(gated, ("plain", "gone", "flood", "purged")),
+        *map(gated, ("plain", "gone", "flood", "purged", "old")),
+        gated("shared", key=jmespath("concat(['shared:', n])")),
         gated("moved", key=jmespath("concat(['moved:', n])")),
         gated("filtered", {"uses": "filter", "with": jmespath("n != 'out'")}),
         gated("keyless", key=jmespath("concat(['keyless:', id])")),
@@ -82,7 +84,19 @@ def test_a_replay_makes_up_for_each_kind_of_rejection(cli, service, json_pipelin
     assert cli("replay-dlq").out == "There is nothing to replay.\n"
     assert "did you mean pg.public.plain?" in cli("replay-dlq", "plian", status=2).err
 
-    target.set("gate", "shut")
+    # Keys in no record, as RDI leaves them: their rows are rejected, so we never write them.
+    target.mset({"gate": "shut", "old:id:4": "of an application"})
+    for key in ("old:id:3", "old:id:5", "shared:c", "shared:d"):
+        target.hset(key, "n", "inherited")
+    postgres.sql("""
+        INSERT INTO old VALUES (3, 'c'), (4, 'd'); DELETE FROM old WHERE id > 2;
+        INSERT INTO shared VALUES (3, 'c'), (4, 'd');
+        DELETE FROM shared WHERE id = 3; UPDATE shared SET n = 'e' WHERE id = 4""")
+    cli("wait")
+    assert "in DLQ:    delete of" in cli("explain", "old:id:3").out
+    assert "in no record" in replayed(cli, "old", status=1)["old"]["refusal"]["message"]
+    assert (len(pipeline.rejected("*.old")), tables(service)["old"]["state"]) == (4, "out_of_date")
+
     target.delete("parent:id:1")
     postgres.sql("""
         UPDATE plain SET n = 'old'; UPDATE plain SET n = 'older' WHERE id = 1;
@@ -120,7 +134,9 @@ def test_a_replay_makes_up_for_each_kind_of_rejection(cli, service, json_pipelin
         assert tables(service)["plain"]["copying"]["reason"] == "its rejected rows are replayed"
     replays = replayed(cli, status=1)
     passed = {name for name, each in replays.items() if "pass_reason" in each}
-    assert passed == {"gone", "moved", "keyless", "flood", "purged", "timed"}
+    assert passed == {"gone", "moved", "keyless", "flood", "purged", "timed", *INHERITED}
+    assert sorted(target.keys("old:*")) == [f"old:id:{number}" for number in (1, 2, 4, 5)]
+    assert rows(target, "shared") == {"shared:a": "a", "shared:b": "b", "shared:e": "e"}
     assert {each["rejected_again"] for each in replays.values()} == {0}
     assert rows(target, "plain") == {"plain:id:1": "new", "plain:id:2": "old"}
     assert rows(target, "gone") == {"gone:id:2": "b"}
@@ -141,11 +157,24 @@ def test_a_replay_makes_up_for_each_kind_of_rejection(cli, service, json_pipelin
     assert replayed(cli)["logged"]["kept"] == len(pipeline.rejected()) == 1
     assert ["pg.public.logged", "1", "no"] in cli("purge-dlq", "--force").rows
 
-    target.set("gate", "shut")
-    postgres.sql("INSERT INTO logged SELECT generate_series(3, 5)")
+    # The cause is still there, so the pass rejects more rows than the queue holds. Its events stay.
+    postgres.sql("INSERT INTO logged SELECT generate_series(3, 9)")
     cli("wait")
-    assert "push events out" in replayed(cli, status=1)["logged"]["refusal"]["message"]
-    assert len(pipeline.rejected()) == 3
+    target.set("gate", "shut")
+    postgres.sql("UPDATE logged SET n = 'only copy' WHERE id = 2; DELETE FROM logged WHERE id = 1")
+    cli("wait")
+    assert "pass_reason" in replayed(cli, status=1)["logged"]
+    cli("wait")
+    assert [each["opcode"] for each in pipeline.rejected()] == ["u", "d", "r", "r"]
+
+    # A record that arrives during the question was not confirmed.
+    def answer_late(*_):
+        postgres.sql("INSERT INTO logged VALUES (10)")
+        service.process.wait_until(lambda: pipeline.rejected()[-1]["opcode"] == "c", "the rejection")
+
+    monkeypatch.setattr("rdi.cli.commands.dlqs.confirm", answer_late)
+    cli("purge-dlq")
+    assert [each["opcode"] for each in pipeline.rejected()] == ["c"]
 
 
 def test_a_replay_waits_for_the_start_and_leaves_out_what_it_cannot_read(cli, service, pipeline, mariadb):

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from rdi.store.streams import dlq
+from rdi.store.streams import dlq, rejections
 from rdi.store.streams.lease import OwnershipLost
-from scripts.harness.events import stream_name
+from scripts.harness.events import change_event, stream_name
 from tests.store.harness import KEYS, QUICK, Store, counters, read
 from tests.support.processors import both_processors
 
@@ -75,6 +75,30 @@ async def test_records_past_the_length_are_counted_too(store):
         send_junk(store, "item", *sizes)
         await drain(store, term)
     assert (kept(store, "item"), dropped(store)) == ([5, 6, 7], {"item": 4})
+
+
+async def reject(store, term, table, operations, size=0):
+    store.target.client.set(f"{table}:id:1", "not a hash")
+    for operation in operations:
+        event = change_event(table, operation, {"id": 1}, after={"id": 1, "body": "x" * size})
+        store.rdi_db.client.xadd(stream_name(table), event)
+    await drain(store, term)
+    return "".join(fields["opcode"] for _, fields in store.rdi_db.client.xrange(queue(table)))
+
+
+@pytest.mark.redis_versions
+async def test_rows_that_were_read_push_out_no_change(store):
+    store.configure(dlq_max_messages=3, dlq_max_bytes=50_000, **QUICK)
+    term = await store.take_over()
+    assert await reject(store, term, "item", "crrrr", 5000) == "crr"
+    assert await reject(store, term, "item", "uu", 5000) == "cuu"
+    assert await reject(store, term, "other", "rr", 5000) == "r"
+
+    # The queue is long enough for the one new rejection, but does not hold it.
+    store.rdi_db.client.execute_command(*rejections.settling(KEYS, stream_name("item"), 7))
+    assert await reject(store, term, "item", "r") == "cuu"
+    found, _ = read(lambda *where: rejections.with_last_id(*where, "pg.public.item"), store.rdi_db.url)
+    assert (found.records, found.why_unqueued) == (1, "the dead-letter queue has overflowed")
 
 
 async def test_a_record_past_the_limit_keeps_its_reason_and_pushes_out_no_other(store):

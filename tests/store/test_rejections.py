@@ -71,9 +71,9 @@ async def test_removed_records_give_their_room_back(store):
     send_junk(store, "other", 10_002)
     await drain(store, term)
     settle(store, *rejected(store))
-    assert read(lambda client, keys: dlq.purge(client, keys, ["pg.public.other"]), store.rdi_db.url) == {
-        "pg.public.other": 1
-    }
+    assert read(
+        lambda client, keys: dlq.purge(client, keys, {"pg.public.other": f"{2**62}-0"}), store.rdi_db.url
+    ) == {"pg.public.other": 1}
     send_junk(store, "item", *range(10_003, 10_007))
     await drain(store, term)
     assert kept(store, "item") == [10_004, 10_005, 10_006]

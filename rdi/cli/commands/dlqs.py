@@ -142,7 +142,8 @@ def purge_dlq(
         listed = ", ".join(f"{table} ({each['removed']:,})" for table, each in purges.items())
         remark(f"Rejected records: {listed}. An event for a stream or an archive has no other copy.")
         confirm("Delete them?", force)
-        purges = client.request("POST", path, {"tables": list(purges)})
+        confirmed = {table: each["last_id"] for table, each in purges.items()}
+        purges = client.request("POST", path, {"tables": list(purges), "last_ids": confirmed})
     if purges or output != "table":
         rows = ([table, each["removed"], each["out_of_date"]] for table, each in purges.items())
         show(purges, output, ("Name", "Removed", "Out of Date"), rows)

@@ -22,6 +22,12 @@ class Queues(Closed):
     tables: TableNames = None
 
 
+class QueuesToPurge(Queues):
+    last_ids: dict[str, Annotated[str, Field(pattern=r"^[0-9]{1,19}-[0-9]{1,19}$")]] | None = Field(
+        None, description="By full name, from a dry run. Later records stay, as do other queues"
+    )
+
+
 class PurgeQuery(Closed):
     dry_run: bool = False
 
@@ -37,6 +43,7 @@ class Replayed(BaseModel):
 
 class Purged(BaseModel):
     removed: int
+    last_id: str = Field(description="Of the newest record to go")
     out_of_date: bool = Field(description="Whether the table still has rejections to make up for")
 
 
@@ -57,15 +64,27 @@ def replay_dlq(
 
 @router.post("/purge-dlq")
 def purge_dlq(
-    view: Deployed, query: Annotated[PurgeQuery, Query()], service: TheService, body: Queues | None = None
+    view: Deployed,
+    query: Annotated[PurgeQuery, Query()],
+    service: TheService,
+    body: QueuesToPurge | None = None,
 ) -> dict[str, Purged]:
     """Empties the queues. A table that is out of date stays so, and its next replay reads all of its rows."""
     if not service.is_leader:
         raise StandingBy
     client, keys = service.client, view.keys
-    found = rejections.read(client, keys, pick_queues(client, keys, (body and body.tables) or []))
-    removed = {table: each.queued for table, each in found.items()}
+    tables = pick_queues(client, keys, (body and body.tables) or [])
+    found = {table: rejections.with_last_id(client, keys, table) for table in tables}
+    asked = body.last_ids if body else None
+    last_ids = {
+        table: (newest if asked is None else asked.get(table)) or "0-0"
+        for table, (_, newest) in found.items()
+    }
+    removed = {table: each.queued for table, (each, _) in found.items()}
     if not query.dry_run:
-        removed = dlq.purge(client, keys, found)
+        removed = dlq.purge(client, keys, last_ids)
         log.warning("purged %d rejected records of the pipeline %s", sum(removed.values()), view.name)
-    return {table: Purged(removed=removed[table], out_of_date=found[table].records > 0) for table in found}
+    return {
+        table: Purged(removed=removed[table], last_id=last_ids[table], out_of_date=each.records > 0)
+        for table, (each, _) in found.items()
+    }

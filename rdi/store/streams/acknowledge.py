@@ -59,7 +59,7 @@ class Acknowledger:
         counts, rejections = _counts(written), []
         if written.faults:
             _log_faults(written)
-        faults = list(_with_events(batch, sorted(written.faults.items())[-settings.dlq_max_messages :]))
+        faults = _to_queue(written, settings.dlq_max_messages)
         if settings.error_handling == "dlq":
             rejections = [
                 _within_size(_rejection(*event, fault), settings.dlq_max_bytes) for event, fault in faults
@@ -129,6 +129,15 @@ def _counts(written: Prepared) -> Counter[str]:
         counts[name] += outcomes[outcome]
     counts["total"] = counts.total()
     return counts
+
+
+def _to_queue(written: Prepared, most: int) -> list[tuple[Event, Fault]]:
+    """The newest that fit, in their order. As in lua/bound_dlqs.lua, rows that were read give way first."""
+    faults = list(_with_events(written.batch, sorted(written.faults.items())))
+    if len(faults) <= most:
+        return faults
+    is_change = [peek_event(value).op != "r" for (_, value), _ in faults]
+    return [faults[at] for at in sorted(sorted(range(len(faults)), key=is_change.__getitem__)[-most:])]
 
 
 def _with_events(batch: Batch, faults: list[tuple[int, Fault]]) -> Iterator[tuple[Event, Fault]]:

@@ -1,6 +1,6 @@
 """Reads and empties a pipeline's dead-letter queues. A queue is named as its table."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from rdi.redis.client import UNDECODED, Client
@@ -62,12 +62,12 @@ def removing(keys: Keys, table: str, last_id: str) -> Command:
     return "XTRIM", keys.dlq(keys.stream_prefix + table), "MINID", f"{time}-{int(sequence) + 1}"
 
 
-def purge(client: Client, keys: Keys, tables: Collection[str]) -> dict[str, int]:
-    """Empties the queues, and tells how many records each had. Their rejections still count."""
+def purge(client: Client, keys: Keys, last_ids: Mapping[str, str]) -> dict[str, int]:
+    """Removes each table's records up to an id, and tells how many. Their rejections still count."""
     requests = client.pipeline()
-    for table in tables:
-        requests.execute_command("XTRIM", keys.dlq(keys.stream_prefix + table), "MAXLEN", 0)
-    return dict(zip(tables, requests.execute(), strict=True))
+    for table, last_id in last_ids.items():
+        requests.execute_command(*removing(keys, table, last_id))
+    return dict(zip(last_ids, requests.execute(), strict=True))
 
 
 def _entries(

@@ -20,6 +20,7 @@ class _Counters(msgspec.Struct):
     rejected_before_reset: int = 0
     dlq_dropped: int = 0
     last_ignored: int = 0  # `rejected`, when `error_handling: ignore` last passed a record over
+    last_displaced: int = 0  # `rejected`, when the DLQ last dropped a record and kept an older one
     rows: int = 0  # this and the rest are those of lua/count_rows.lua
     rows_records: int = 0
     rows_since: int = 0
@@ -63,6 +64,8 @@ def _rejections(stored: Mapping[str, str], queued: int) -> Rejections:
     why_unqueued = ""
     if counters.last_ignored > settled:
         why_unqueued = "`error_handling: ignore` keeps no records"
+    elif counters.last_displaced > settled:
+        why_unqueued = "the dead-letter queue has overflowed"
     elif queued < records:
         why_unqueued = f"the dead-letter queue {'has overflowed or ' * bool(counters.dlq_dropped)}was purged"
     rows = min(records, max(1, rows))

@@ -16,10 +16,10 @@ from rdi.transform.batch import Writes
 from rdi.transform.claims import Wanted
 from rdi.transform.outputs import owners
 
-Rejections = list[tuple[Writes, int, str]]  # an entry, and why
+RefusedWrites = list[tuple[Writes, int, str]]  # an entry, and why
 
 
-async def write_recorded(records: Records, name: str, actions: list[Writes], sequel: Sequel) -> Rejections:
+async def write_recorded(records: Records, name: str, actions: list[Writes], sequel: Sequel) -> RefusedWrites:
     by_table: defaultdict[str, list[Writes]] = defaultdict(list)
     for writes in actions:
         by_table[writes.subject.table].append(writes)
@@ -34,7 +34,7 @@ async def write_recorded(records: Records, name: str, actions: list[Writes], seq
     for table, commands in zip(tables, leading, strict=True):
         indexes, at = range(at, at + len(commands)), at + len(commands)
         aftermaths[table.subject.table] = _Aftermath(table, _claim_replies(table, outcome, indexes))
-    rejections: Rejections = []
+    rejections: RefusedWrites = []
     hidden: list[str] = []
     if any(index >= at for index in (*outcome.errors, *outcome.notes)):
         for writes in actions:
