@@ -18,33 +18,37 @@ def compare(installation: Installation, seconds: float, into: Verification) -> N
     installation.console.step("compare", "Comparing the target with the sources")
     deadline = time.monotonic() + seconds
     try:
-        for name, source in (installation.state().pipeline["config"].get("sources") or {}).items():
-            if source.get("active") is not False:
-                into.add(f"the target equals the source {name}", _doubt(installation, name, deadline))
+        sources = installation.state().pipeline["config"].get("sources") or {}
     except RdiError as error:
         into.add("the target equals the sources", error.message)
-    except KeyboardInterrupt:
-        into.add("the target equals the sources", "interrupted")
+        return
+    for source in (name for name, each in sources.items() if each.get("active") is not False):
+        claim = f"the target equals the source {source}"
+        try:
+            report = _report(installation, source, deadline - time.monotonic())
+        except RdiError as error:
+            into.add(claim, error.message.partition(";")[0])
+            continue
+        into.add(claim, _doubt(report, f"`redis-di verify {installation.name} --source {source}`"))
+        if report["status"] == "cancelled":  # also by Ctrl-C, which is meant for all sources
+            deadline = 0
 
 
-def _doubt(installation: Installation, source: str, deadline: float) -> str | None:
+def _report(installation: Installation, source: str, seconds: float) -> Json:
     def show(report: Json) -> None:
         installation.console.progress(
             f"{source}: {report['rows']:,} of about {report['expected_rows']:,} rows"
         )
 
-    name, command = installation.name, f"`redis-di verify {installation.name} --source {source}`"
-    try:
-        report = verification.verify(
-            installation.api, name, {"source": source}, deadline - time.monotonic(), show
-        )
-    except RdiError as error:
-        return error.message.partition(";")[0]
+    return verification.verify(installation.api, installation.name, {"source": source}, seconds, show)
+
+
+def _doubt(report: Json, command: str) -> str | None:
     if report["differences"]:
         return (
             f"it differs in {report['differences']:,} places; {command} shows them, and --repair mends them"
         )
     if report["status"] != "equal":
-        cause = "the time ran out" if report["status"] == "cancelled" else "not every table could be compared"
+        cause = "it was cut short" if report["status"] == "cancelled" else "not every table could be compared"
         return f"{cause}, with no difference in {report['rows']:,} rows; {command} compares all"
     return None

@@ -11,6 +11,7 @@ from rdi.client.replies import Json, explain
 
 _KINDS = ("missing", "different", "extra", "rejected")
 _SINGULAR = {"keys": "key", "members": "member", "children": "child", "rows": "row"}
+_MOST_PLACES, _MOST_NAMED = 10, 3
 _MOST_TABLES = 20  # beyond it, those that are equal are only counted
 _UNFINISHED = {
     "running": "is under way",
@@ -62,7 +63,7 @@ def show_report(pipeline: str, report: Json) -> None:
     rows = (
         [
             name,
-            each["status"],
+            _result(each),
             f"{each['rows']:,}",
             *(_counts(each[kind]) for kind in _KINDS),
             each["repaired"] or None,
@@ -133,12 +134,33 @@ def _shown(text: str | None) -> str:
 
 
 def _unrecorded(tables: Json) -> list[str]:
+    lines = []
+    for name, table in tables.items():
+        if count := sum(table["unrecorded"].values()):
+            places = [_place(each) for each in table["examples"] if each["kind"] == "unrecorded"][
+                :_MOST_PLACES
+            ]
+            more = f", and {count - len(places):,} more, which `-o json` names" if count > len(places) else ""
+            lines.append(f"{name}: {_counts(table['unrecorded'])}: {', '.join(places)}{more}")
+    return lines
+
+
+def unrecorded_in(report: Json) -> list[str]:
     return [
-        f"{name}: {_counts(table['unrecorded'])}, such as "
-        + ", ".join(_place(each) for each in table["examples"] if each["kind"] == "unrecorded")
-        for name, table in tables.items()
-        if table["unrecorded"]
+        f"{name}: {_counts(each['unrecorded'])}"
+        for name, each in report["tables"].items()
+        if each["unrecorded"]
     ]
+
+
+def _result(table: Json) -> str:
+    if table["status"] != "equal" or not table["left_out"]:
+        return str(table["status"])
+    return "equal in part" if table["rows"] else "left out"
+
+
+def _naming(tables: list[str]) -> str:
+    return "".join(f" --table {shlex.quote(name)}" for name in tables)
 
 
 def _left_out(tables: Json) -> list[str]:
@@ -155,8 +177,9 @@ def _conclusion(pipeline: str, report: Json) -> Iterator[str]:
     found, repaired = counted(report["differences"], "differences"), report["repaired"]
     command = f"redis-di verify {shlex.quote(pipeline)}"
     if status == "equal":
+        caveat = ", apart from what is left out" if _left_out(tables) else ""
         yield (
-            f"The target equals the source in {extent}."
+            f"The target equals the source in {extent}{caveat}."
             if report["rows"]
             else "No row was compared, and nothing differs."
         )
@@ -166,10 +189,15 @@ def _conclusion(pipeline: str, report: Json) -> Iterator[str]:
         yield f"Found {found} in {extent}" + (f", and repaired {repaired:,}." if report["repair"] else ".")
     else:
         yield f"The verification {_UNFINISHED[status]}. It has found {found} in {extent}."
+        if report["waits_for"]:
+            yield f"It {'waits' if status == 'running' else 'was waiting'} for {report['waits_for']}."
     rejected = sum(sum(each["rejected"].values()) for each in tables.values())
     if report["differences"] > rejected and not report["repair"]:
-        yield f"To write what differs, run `{command} --repair`."
+        differing = [name for name, each in tables.items() if each["status"] == "differs"]
+        flags = _naming(differing) if len(differing) <= _MOST_NAMED else ""
+        yield f"To write what differs, run `{command}{flags} --repair`."
     if rejected:
         yield "A job gives nothing for a row that it rejects: correct the job or the row."
     if report["unrecorded"]:
-        yield f"To remove what is in no record too, run `{command} --repair --remove-unrecorded`."
+        first = _naming([name for name, each in tables.items() if each["unrecorded"]][:1])
+        yield f"To remove a table's unrecorded keys, run `{command}{first} --repair --remove-unrecorded`."

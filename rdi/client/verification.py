@@ -2,11 +2,9 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from rdi.client.api import Client, path_of
 from rdi.client.replies import ApiError, Json, Unreachable
-from rdi.errors import RdiError
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1
 _PATIENCE_SECONDS = 60  # with a service that is restarting
@@ -15,7 +13,7 @@ _PATIENCE_SECONDS = 60  # with a service that is restarting
 def verify(
     client: Client, pipeline: str, options: Json, seconds: float, show: Callable[[Json], None]
 ) -> Json:
-    """Returns the report. It is cancelled after `seconds`, and if the caller is interrupted."""
+    """Returns the report. It is cancelled after `seconds`, or by Ctrl-C."""
     report = client.request("POST", path_of(pipeline, "verification"), options)
     began = answered = time.monotonic()
     try:
@@ -30,10 +28,11 @@ def verify(
                 if is_refused or time.monotonic() > answered + _PATIENCE_SECONDS:
                     raise
     except KeyboardInterrupt:
-        with suppress(RdiError):
-            cancel(client, pipeline, report["id"])
-        raise
-    return dict(report) if report["status"] != "running" else cancel(client, pipeline, report["id"])
+        pass
+    if report["status"] != "running":
+        return dict(report)
+    ended = cancel(client, pipeline, report["id"])
+    return ended | {"waits_for": report["waits_for"]} if ended["status"] == "cancelled" else ended
 
 
 def cancel(client: Client, pipeline: str, verification: str | None = None) -> Json:

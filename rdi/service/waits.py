@@ -18,6 +18,7 @@ from rdi.supervisor.waiting import GivenUp, Waiting
 from rdi.threads import in_thread
 
 _CHANGE_SECONDS = 0.02
+_NOTICE_SECONDS = 2  # within which a processor notices that its target has lost data
 
 
 @dataclass
@@ -54,8 +55,13 @@ class Waits:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._lock = threading.Lock()
+        self._not_before = 0.0
         self._next: dict[tuple[str, Scope], Party | None] = {}  # has a key for as long as its thread runs
         self._current: dict[tuple[str, Scope], Party] = {}
+
+    def note_flush(self) -> None:
+        """Any pipeline may write to that target, and has yet to ask for its repair."""
+        self._not_before = time.monotonic() + _NOTICE_SECONDS
 
     def join(self, name: str, scope: Scope, seconds: float) -> Party:
         with self._lock:
@@ -93,7 +99,7 @@ class Waits:
             return time.monotonic() < party.until
 
         # Until a deploy or a reset is in force, its copies have yet to be asked for.
-        while not (view := self._service.view(name)).current:
+        while not (view := self._service.view(name)).current or time.monotonic() < self._not_before:
             if not is_wanted():
                 raise GivenUp("it waits for its processes to start")
             time.sleep(_CHANGE_SECONDS)

@@ -99,7 +99,9 @@ class Waiting:
 
     def _pause(self, streams: Collection[str] = ()) -> None:
         if streams:
-            self.waits_for = f"the processor, at {min(streams).removeprefix(self._keys.stream_prefix)}"
+            self.waits_for = (
+                f"the processor or its target, at {min(streams).removeprefix(self._keys.stream_prefix)}"
+            )
         if not self._is_wanted():
             raise GivenUp(f"it waits for {self.waits_for}")
         time.sleep(min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (time.monotonic() - self._began) / 20)))

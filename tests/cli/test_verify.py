@@ -112,10 +112,11 @@ def test_rows_that_left_with_no_trace_are_extra(cli, service, pipeline, mariadb,
     )
     target.client.hset("item:id:77", mapping={"id": 77, "n": 1})
     target.client.hset("item:id:1:cart", mapping={"id": 1, "sku": 5, "count": 2})
+    target.client.mset({"name:lock": 1, "name:1:draft": 1})
     before = everything(target, json_target)
     shown = cli("verify", status=1).out
     assert all(
-        words in shown for words in ("item:id:3", '"2" in orders:id:1', "such as item:id:77", "--repair")
+        words in shown for words in ("item:id:3", '"2" in orders:id:1', "1 key: item:id:77", "--repair")
     )
     assert "cart" not in shown
     expected = {
@@ -134,14 +135,14 @@ def test_rows_that_left_with_no_trace_are_extra(cli, service, pipeline, mariadb,
     assert kept == {
         **{"item:id:1": row, "latest:NO": row, "name:1": "1", "countries": {"NO"}, "in:NO": {"1"}},
         **{"ranks": {"1": 1}, "country-ranks": {"NO": 1}},
-        **{key: before[0][0][key] for key in ("item:id:77", "item:id:1:cart")},
+        **{key: before[0][0][key] for key in ("item:id:77", "item:id:1:cart", "name:lock", "name:1:draft")},
     }
     order = {"id": 1, "lines": {"1": {"id": 1, "order_id": 1}}}
     assert contents.dump(json_target.client) == {"orders:id:1": order, "copy:1": {"id": 1}}
 
     assert "--repair too" in cli("verify", "--remove-unrecorded", status=2).err
     cli("verify", "--table", "item", "--repair", "--remove-unrecorded", "--force")
-    assert set(pipeline.dump()) & {"item:id:77", "item:id:1:cart"} == {"item:id:1:cart"}
+    assert kept.keys() - pipeline.dump().keys() == {"item:id:77"}
 
     mariadb.query("SET sql_log_bin = 0; DELETE FROM many WHERE id > 100; SET sql_log_bin = 1")
     assert "--force" in cli("verify", "--table", "many", "--repair", status=1).out
@@ -197,6 +198,7 @@ def test_what_has_no_one_right_value_is_left_out(cli, service, pipeline, postgre
         "queried": "all of it, as its snapshot_sql",
     }.items():
         assert f"pg.public.{table}: {words}" in shown
+    assert ["pg.public.logged", "left", "out"] in [line.split()[:3] for line in shown.splitlines()]
     assert all(words in shown for words in ("field k, as", "field token, as", "is a string", "not a number"))
 
 

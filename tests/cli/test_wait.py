@@ -42,6 +42,9 @@ def test_each_kind_of_commit_is_in_the_target_when_it_returns(cli, service, pipe
     postgres.sql("TRUNCATE t")
     cli("wait")
     assert client.keys("t:*") == []
+    service.api.post("/api/v2/pipelines/default/flush-target/target").raise_for_status()
+    catch_up(service)
+    assert set(pipeline.dump()) == {"stock:id:1", "new:id:1"}
 
 
 def test_it_says_what_it_waits_for(cli, service, pipeline, mariadb, target):
@@ -54,7 +57,7 @@ def test_it_says_what_it_waits_for(cli, service, pipeline, mariadb, target):
 
     target.client.execute_command("CLIENT", "PAUSE", 20_000, "WRITE")
     mariadb.query("INSERT INTO t VALUES (1)")
-    assert f"the processor, at my.{mariadb.database}.t" in cli("wait", "--timeout", "500ms", status=1).err
+    assert f"or its target, at my.{mariadb.database}.t" in cli("wait", "--timeout", "500ms", status=1).err
     assert service.api.post(WAIT, json={"timeout_seconds": 0.1}).status_code == 504
     cli("wait", "--table", "u")
     target.client.execute_command("CLIENT", "UNPAUSE")

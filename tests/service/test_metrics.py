@@ -108,7 +108,9 @@ def test_a_postgresql_pipeline(service, pipeline, postgres):
 
     scrape = Scrape(service, of_processor, of_collector, "/operator/metrics")
     declared = {each.name for each in classic.METRICS + collector.METRICS + operator.METRICS}
-    assert scrape.names == declared - set(COPY_METRICS)
+    assert scrape.names == {
+        name for name in declared - set(COPY_METRICS) if not name.startswith("rdi_verify_")
+    }
     assert {LAG, SLOT_LAG} <= names_in_examples() <= declared
     assert scrape("rdi_table_state", data_source=ITEM, state="in_step") == 1
     lint = subprocess.run(["promtool", "check", "metrics"], input=scrape.text, capture_output=True, text=True)

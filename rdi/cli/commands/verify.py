@@ -23,7 +23,7 @@ from rdi.errors import ConfigurationError, RdiError
 from rdi.pipeline.names import DEFAULT_PIPELINE
 
 if TYPE_CHECKING:
-    pass
+    from rdi.client.api import Client
 
 app = typer.Typer()
 
@@ -78,8 +78,7 @@ def verify(
         report = client.request("GET", path_of(pipeline, "verification"))
     else:
         if remove_unrecorded:
-            client.status(pipeline)  # no question about a pipeline that is not there
-            confirm("Remove what `verify` lists as in no record? It may be another program's.", force)
+            _confirm_removal(client, pipeline, force)
         options = {"source": source, "tables": tables, "rate": rate}
         options |= {"repair": repair, "remove_unrecorded": remove_unrecorded}
         with progress() as show_progress:
@@ -90,6 +89,18 @@ def verify(
         show(report, output, (), ())
     if report["status"] not in ("equal", "repaired"):
         raise typer.Exit(1)
+
+
+def _confirm_removal(client: "Client", pipeline: str, force: bool) -> None:
+    from rdi.cli.verification_report import unrecorded_in
+    from rdi.client.api import path_of
+
+    if not force:  # this fails unless there was a verification, whose list the user can have read
+        listed = unrecorded_in(client.request("GET", path_of(pipeline, "verification")))
+        remark("\n  ".join(["The latest verification found in no record:", *(listed or ["nothing"])]))
+    confirm(
+        "Remove all that is in no record now, of the tables to verify? It may be another program's.", force
+    )
 
 
 @app.command()

@@ -137,20 +137,17 @@ class Fetches:
         if reason_for_pass and self._ledger.is_followed(kind.table):
             self._ledger.order(kind.table, Order(reason_for_pass), at_once=False, is_in_log=True)
         self._taken.difference_update(entries)
-        # That stream exists only while the table is verified.
-        keeping = (
-            "XADD",
-            self._ledger.fetched(kind.table),
-            "NOMKSTREAM",
-            "MAXLEN",
-            "~",
-            _MOST_KEPT,
-            "*",
-            FIELD,
-        )
-        waiting = self._requests.waiting()
-        self._ledger.feed.send(*((*keeping, msgspec.json.encode(waiting[each]).decode()) for each in entries))
+        self._keep_for_verification(kind.table, entries)
         self._ledger.feed.send(self._requests.served(*entries))
+
+    def _keep_for_verification(self, table: str, entries: Iterable[str]) -> None:
+        """Adds the requests to a stream that exists only while the table is being verified."""
+        stream, waiting = self._ledger.fetched(table), self._requests.waiting()
+        for entry in entries:
+            request = msgspec.json.encode(waiting[entry]).decode()
+            self._ledger.feed.send(
+                ("XADD", stream, "NOMKSTREAM", "MAXLEN", "~", _MOST_KEPT, "*", FIELD, request)
+            )
 
     def tidy(self) -> None:
         """Closes the batches that are over, and opens the next."""

@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 import redis
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel
 
 from rdi.redis.client import connect
@@ -23,7 +23,7 @@ class Flushed(BaseModel):
 
 
 @router.post("/flush-target/{target_name}")
-def flush_target(view: Deployed, target_name: str, service: TheService) -> Flushed:
+def flush_target(view: Deployed, target_name: str, service: TheService, request: Request) -> Flushed:
     """Removes every key of the target's database, whoever wrote it. The processor notices, and refills it."""
     if not service.is_leader:
         raise StandingBy
@@ -43,5 +43,6 @@ def flush_target(view: Deployed, target_name: str, service: TheService) -> Flush
                 flush()  # a cluster may have moved keys to a node that was already empty
     except redis.RedisError as error:
         raise HTTPException(502, f"the target {target_name}: {without_arguments(error)}") from None
+    request.app.state.waits.note_flush()
     log.warning("flushed the target %s of the pipeline %s", target_name, view.name)
     return Flushed(success=True, message=f"the target {target_name} is empty")

@@ -111,8 +111,12 @@ async def wait(
     require_log(view, scope)
     waits: Waits = request.app.state.waits
     party = waits.join(view.name, scope, body.timeout_seconds)
+    done = asyncio.wrap_future(party.done)
+    done.add_done_callback(
+        lambda each: each.exception()
+    )  # or asyncio logs a failure that comes after we left
     try:
-        await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(party.done)), body.timeout_seconds)
+        await asyncio.wait_for(asyncio.shield(done), body.timeout_seconds)
     except (TimeoutError, GivenUp):
         cause = f"it waits for {waits.waits_for(view.name, scope)}"
         raise HTTPException(504, f"the pipeline {view.name} has not caught up: {cause}") from None

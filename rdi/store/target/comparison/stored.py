@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, cast
 
 from hiredis import ReplyError
 
-from rdi.redis.errors import Refusal
 from rdi.redis.resp import Command
 from rdi.redis.scripts import Script
 from rdi.store.target.router import TargetRouter
@@ -93,9 +92,16 @@ def hidden_name(router: TargetRouter, kind: str, key: str) -> bytes:
 
 
 async def _run(router: TargetRouter, script: Script, calls: Sequence[Command]) -> list[Any]:
-    try:
-        return await router.ask([("EVALSHA", script.sha, *call) for call in calls])
-    except Refusal as refusal:
-        if "NOSCRIPT" not in str(refusal):
-            raise
-    return await router.ask([("EVAL", script.source, *call) for call in calls])
+    """Each node's first call carries the script. Each call starts with its number of keys, and its key."""
+    nodes = [router.owner(router.slot_of(call[1])) if router.is_cluster else None for call in calls]
+    firsts = {node: at for at, node in reversed(list(enumerate(nodes)))}
+    # Behind one address, shards cannot be told apart.
+    is_spread = router.is_sharded and not router.is_cluster
+    return await router.ask(
+        [
+            ("EVAL", script.source, *call)
+            if is_spread or firsts[node] == at
+            else ("EVALSHA", script.sha, *call)
+            for at, (node, call) in enumerate(zip(nodes, calls, strict=True))
+        ]
+    )

@@ -4,12 +4,14 @@ Release 0.1.0 or RDI may have written them for rows now gone, or they are anothe
 needs no place in a stream, so the supervisor runs it, with one scan for all tables' keys.
 """
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
+from itertools import compress, islice, product
+from operator import not_
 from typing import NamedTuple
 
 import anyio
@@ -32,6 +34,11 @@ _AT_ONCE = 2000
 # A key that comes and goes may be missed by its record at one look, and be there at the next.
 _LOOKS, _LOOKS_AT_MANY, _MANY = 10, 2, 1000
 _MOST_REMEMBERED = 200_000  # a scan may give a key twice
+_MOST_NAMED = 10_000
+_SAMPLE = 200  # of the recorded keys in a batch, to learn their form from
+_KINDS = re.compile(
+    r"(?P<number>-?\d+)|(?P<uuid>[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12})|(?P<mail>.*@.*)", re.I
+)
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -49,6 +56,14 @@ class Pattern(NamedTuple):
 
 
 Found = tuple[Pattern, list[Destination]]
+Form = tuple[str | None, ...]
+
+
+def _form(placement: Placement, destination: Destination) -> Form:
+    """The kind of each part between colons, so that neither item:5:draft nor item:lock passes for item:5."""
+    key, member = destination
+    parts = *key.removeprefix(glob_start(placement.glob)).split(":"), member
+    return tuple((found := _KINDS.fullmatch(part)) and found.lastgroup for part in parts)
 
 
 @dataclass
@@ -61,15 +76,17 @@ class Unrecorded:
     def __post_init__(self) -> None:
         self._records = RecordReader(self._router.ask, self._record_id)
         self._seen: set[bytes] = set()
+        self._forms: defaultdict[Pattern, set[Form]] = defaultdict(set)  # that its recorded keys have
         self._rested_at = time.monotonic()
 
     async def count(self, tallies: Mapping[str, Tally]) -> None:
+        room = _MOST_NAMED
         async for pattern, destinations in self._find():
             tally, kind = tallies[pattern.table], pattern.placement.kind
             tally.add("unrecorded", UNITS[kind], len(destinations))
-            for key, member in destinations:
-                if not tally.wants_example("unrecorded"):
-                    break
+            named = destinations[: max(room, 0)]
+            room -= len(named)
+            for key, member in named:
                 shown = None if kind == "key" else shortened(member)
                 tally.examples.append(Example("unrecorded", shortened(key), pattern.connection, shown))
 
@@ -115,8 +132,19 @@ class Unrecorded:
     async def _sift(self, pattern: Pattern, destinations: list[Destination]) -> list[Destination]:
         placement, record = pattern.whole, await self._records.of(pattern.table)
         own = await record.look_up(list(map(placement.fingerprint, destinations)))
-        left = [each for each, edition in zip(destinations, own, strict=True) if not edition]
-        left = [each for each in dict.fromkeys(left) if self._may_be_its(pattern, each)]
+        is_recorded = list(map(bool, own))
+        if pattern.placement.tag and placement.kind != "key":  # only its owners have claims
+            is_recorded = (
+                await stored.have_owners(self._router, placement, destinations) if destinations else []
+            )
+        forms = self._forms[pattern]
+        forms.update(_form(placement, each) for each in islice(compress(destinations, is_recorded), _SAMPLE))
+        left = [
+            each
+            for each in dict.fromkeys(compress(destinations, map(not_, is_recorded)))
+            if not record.state.entries or _form(placement, each) in forms
+            if self._may_be_its(pattern, each)
+        ]
         for _ in range(_LOOKS if len(self._seen) < _MANY else _LOOKS_AT_MANY):
             left = await self._unclaimed(placement, left) if left else []
             left = await self._alike(pattern, left) if left else []
