@@ -23,7 +23,7 @@ from rdi.collector.postgres.publication.upkeep import (
 )
 from rdi.collector.postgres.publication.withdrawal import withdraw_harmful
 from rdi.collector.postgres.reading import admission
-from rdi.collector.postgres.reading.places import LogEnd, log_end
+from rdi.collector.postgres.reading.places import LogEnd, log_end, log_end_and_snapshot
 from rdi.collector.postgres.reading.reader import Reader
 from rdi.collector.postgres.replication.changes import Changes
 from rdi.collector.postgres.replication.standbys import named_as_standby
@@ -90,7 +90,7 @@ class _Streaming:
         self._tables: list[Table] = []
         self._fingerprint = ""
         self._look_at = 0.0
-        self._looked_lsn = 0
+        self._looked_lsn, self._looked_snapshot = 0, ""
         self._goal: int | None = None
         self.wants_new_stream = False
 
@@ -112,7 +112,7 @@ class _Streaming:
 
     def _look(self) -> bool:
         """Takes in what has changed in the catalogs. Returns whether that took a survey."""
-        self._looked_lsn = log_end(self._catalog)
+        self._looked_lsn, self._looked_snapshot = log_end_and_snapshot(self._catalog)
         fingerprint = catalog.fingerprint(self._catalog)
         if needs_survey := fingerprint != self._fingerprint:
             self._fingerprint = fingerprint
@@ -159,9 +159,11 @@ class _Streaming:
             self._admit()
 
     def _look_to_the_end(self) -> LogEnd:
-        """DDL is not in the log, so the catalogs are looked at too, unless nothing was logged since."""
+        """DDL is not in the log, so the catalogs are looked at too, unless nothing has happened since."""
         end = LogEnd.now(self._catalog)
-        self._look_past(end.lsn - 1)
+        # A commit is logged before queries see it, so the last look may have passed one and missed it.
+        self._look_past(end.lsn - 1 if end.snapshot == self._looked_snapshot else float("inf"))
+        self._new_files.step()  # the log may be far enough already, and then `end` holds nothing back
         return LogEnd.now(self._catalog) if self._new_files.are_in_doubt else end
 
     def step(self) -> float:

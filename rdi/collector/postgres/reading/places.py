@@ -11,7 +11,8 @@ _XIDS = 2**32
 # PostgreSQL flushes an asynchronous commit within three times wal_writer_delay.
 _LOG_END = """
 SELECT pg_current_wal_insert_lsn()::text,
-    3 * extract(epoch FROM current_setting('wal_writer_delay')::interval)::float8
+    3 * extract(epoch FROM current_setting('wal_writer_delay')::interval)::float8,
+    pg_current_snapshot()::text
 """
 
 
@@ -42,16 +43,22 @@ class LogEnd:
 
     lsn: int
     flushed_at: float  # from then on, whatever of it is still not flushed is no commit
+    snapshot: str = ""  # it changes whenever a commit becomes visible
 
     @classmethod
     def now(cls, connection: Connection) -> Self:
-        [(lsn, seconds)] = connection.execute(_LOG_END)
-        return cls(parse_lsn(lsn), time.monotonic() + seconds)
+        [(lsn, seconds, snapshot)] = connection.execute(_LOG_END)
+        return cls(parse_lsn(lsn), time.monotonic() + seconds, snapshot)
 
 
 def log_end(connection: Connection) -> int:
     [(lsn,)] = connection.execute("SELECT pg_current_wal_flush_lsn()::text")
     return parse_lsn(lsn)
+
+
+def log_end_and_snapshot(connection: Connection) -> tuple[int, str]:
+    [(lsn, text)] = connection.execute("SELECT pg_current_wal_flush_lsn()::text, pg_current_snapshot()::text")
+    return parse_lsn(lsn), text
 
 
 class LogProgress:
