@@ -41,11 +41,13 @@ INSERT INTO score SELECT n, 'big', n FROM generate_series(10, 1209) n;
 CREATE TABLE cart (id int PRIMARY KEY, note text);
 CREATE TABLE line (id int PRIMARY KEY, cart int, amount int);
 INSERT INTO cart VALUES (1, 'n'); INSERT INTO line VALUES (1, 1, 10), (2, 1, 20), (3, 1, 30);
+CREATE TABLE tag (code text PRIMARY KEY, n int); INSERT INTO tag VALUES ('A''1', 1), ('NULL', 2);
+CREATE TABLE note (name text, body text); INSERT INTO note VALUES ('a', 'b');
 CREATE TABLE guest (id int PRIMARY KEY); INSERT INTO guest VALUES (2);
 CREATE TABLE audit (id int PRIMARY KEY); INSERT INTO audit VALUES (1);
 """
 ROUTE = "/api/v2/pipelines/default/explain"
-FULL = "person", "login", "score", "line"
+FULL = "person", "login", "score", "line", "note"
 
 
 def jmes(expression):
@@ -74,7 +76,12 @@ JOBS = [
         ],
     ),
     job("guest", BY_ID),
-    job("login", {"key": jmes("concat(['mail:', lower(mail)])")}),
+    job(
+        "login",
+        {"key": jmes("concat(['mail:', lower(mail)])")},
+        transform=[("filter", {"expression": "n <> 1199", "language": "sql"})],
+    ),
+    job("note", {"key": jmes("concat(['note:', name])")}),
     job(
         "score",
         {
@@ -196,6 +203,27 @@ def test_values_in_a_key_are_read_back_as_debezium_spells_them(explain):
         assert explain(key).startswith("RIGHT: the key is absent")
 
 
+def test_a_value_may_be_quoted_as_in_sql(shop, explain):
+    shop.target.hset("tag:code:A'1", "n", "9")
+    for where in ("code=A'1", "code='A''1'", "code = 'A''1'", 'code="A\'1"'):
+        assert explain("--table", "tag", "--where", where, status=1).startswith("DIFFERS")
+    assert "hash tag:code:NULL in target: RIGHT" in explain("--table", "tag", "--where", "code='NULL'")
+    assert explain("--table", "tag", "--where", "code=A2").startswith(
+        'RIGHT: pg.public.tag has no such row (code = "A2")'
+    )
+    # Another table's row gives the key that this one would have.
+    assert explain("--table", "guest", "--where", "id=1").startswith("RIGHT: pg.public.guest has no such row")
+
+
+def test_of_a_table_without_a_key_only_the_existence_is_judged(shop, explain):
+    shop.target.hset("note:a", "body", "edited")
+    for subject in (["note:a"], ["--table", "note", "--where", "name=a"]):
+        verdict = explain(*subject).splitlines()[0]
+        assert verdict.startswith("LEFT OUT") and "its value was left out, as the table has no key" in verdict
+    shop.target.delete("note:a")
+    assert "the key is missing" in explain("note:a", status=1)
+
+
 def test_the_steps_tell_what_became_of_a_row(shop, explain):
     (row,) = answer(shop.service, key="p:1")["rows"]
     assert [(each["name"], each["sets"], each["removes"]) for each in row["steps"]] == [
@@ -232,7 +260,7 @@ def test_a_key_with_no_row(shop, explain):
         text = explain(*subject, status=1)
         assert "EXTRA" in text and "--repair" in text
     gone = explain("--table", "stock", "--where", "day=2024-02-29", "--where", "sku=b", status=1)
-    assert "these values do not tell what key it had" in gone
+    assert "these values do not tell what key it had" in gone and "Remedy: ask about the key" in gone
     unlogged(shop, "UPDATE tally SET n = 0 WHERE id = 2")
     text = explain("--table", "tally", "--where", "id=2", status=1)
     assert "FILTERS the row out" in text and "hash tally:id:2 in target: EXTRA" in text
@@ -286,6 +314,16 @@ def test_a_shared_key(shop, cli, explain):
     assert "has the value of a row that no longer gives it" in text and "of row:    id=2" in text
 
 
+def test_the_advice_on_unknown_does_not_lead_back(shop, explain):
+    row = "--table", "login", "--where", "id=1199"
+    assert "Remedy: ask about the row" in explain("mail:m1199", status=1)
+    assert explain(*row).startswith("RIGHT: the row has no key")
+    shop.target.hset("mail:m1199", "n", "1")
+    for subject in (["mail:m1199"], row, ["--table", "login", "--where", "id=9999"]):
+        text = explain(*subject, status=1)
+        assert text.startswith("UNKNOWN") and "Remedy: run `redis-di verify default`" in text
+
+
 def test_members_and_children(shop, explain):
     shop.target.zadd("top:go", {"1": 99, "of an application": 1})
     shop.target.zrem("top:go", "2")
@@ -301,6 +339,8 @@ def test_members_and_children(shop, explain):
     assert answer(shop.service, table="score", where={"game": "big"})["verdict"] == "unknown"
 
     assert states(answer(shop.service, key="cart:id:1")) == ["right"] * 4
+    shop.target.execute_command("JSON.SET", "cart:id:1", '$.lines["9"]', '{"id": 9}')
+    assert "but one child is stored, though no row gives it" in explain("cart:id:1").splitlines()[0]
     shop.target.execute_command("JSON.SET", "cart:id:1", '$.lines["2"].amount', "5")
     text = explain("cart:id:1", status=1)
     assert "amount: expected 20, stored 5" in text and "--table pg.public.line --repair" in text
@@ -350,6 +390,10 @@ def test_wrong_questions(shop, cli):
         (["--table", "itme", "--where", "id=1"], "did you mean pg.public.item?"),
         (["--table", "item", "--where", "nope=1"], 'column "nope" does not exist'),
         (["--table", "tally", "--where", "id=2abc"], "2abc"),
+        (["--table", "tally", "--where", "id=abc"], '"abc" is no value of id, whose type is int'),
+        (["--table", "pair", "--where", "ID=1.5"], "give a whole number"),
+        (["--table", "visit", "--where", "day=soon"], "soon"),
+        (["--table", "visit", "--where", "day=NULL"], "cannot find a row by NULL in day"),
     ]:
         assert words in cli("explain", *arguments, status=2).err
     assert shop.service.api.post(ROUTE, json={"table": "item"}).status_code == 422

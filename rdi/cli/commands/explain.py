@@ -1,6 +1,7 @@
 """The command that tells why a key is as it is."""
 
 import os
+import re
 from base64 import b64encode
 from typing import Annotated
 
@@ -17,6 +18,7 @@ from rdi.pipeline.names import DEFAULT_PIPELINE
 app = typer.Typer()
 
 _FAILING = "differs", "behind", "rejected", "unknown"
+_quoted = re.compile(r"""(['"])(.*)\1""", re.DOTALL).fullmatch
 
 
 @app.command()
@@ -48,8 +50,20 @@ def _question(key: str | None, table: str | None, where: list[str]) -> Json:
     if key is not None and table is None and not where:
         return {"key_base64": b64encode(os.fsencode(key)).decode()}
     if key is None and table and where:
-        return {"table": table, "where": conditions(where)}
+        values = {column: _unquoted(column, text) for column, text in conditions(where).items()}
+        return {"table": table, "where": values}
     raise ConfigurationError(
         "name either a key or a row",
         "as in `explain orders:id:42`, or `explain --table orders --where id=42`",
     )
+
+
+def _unquoted(column: str, text: str) -> str:
+    """Users write values as they would in SQL, where the quotes are no part of the value."""
+    if text.strip().upper() == "NULL":
+        raise ConfigurationError(
+            f"--where cannot find a row by NULL in {column}",
+            f"name the row by other columns; for that text, write --where \"{column}='{text}'\"",
+        )
+    match = _quoted(text.strip())
+    return match[2].replace(match[1] * 2, match[1]) if match else text

@@ -27,7 +27,7 @@ class Question(Closed):
     )
     table: Text | None = None
     where: dict[Text, Text] | None = Field(
-        None, min_length=1, max_length=_MOST_COLUMNS, description="Columns, with values as SQL reads them"
+        None, min_length=1, max_length=_MOST_COLUMNS, description="Columns, with values as unquoted text"
     )
 
     @field_validator("key_base64", mode="before")

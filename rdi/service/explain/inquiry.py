@@ -10,6 +10,7 @@ from rdi.collector.tables.browsing import Unsearchable
 from rdi.errors import ConfigurationError, RdiError, Trouble
 from rdi.pipeline import jobs
 from rdi.service.explain.judging import Judge
+from rdi.service.explain.key_values import require_numbers
 from rdi.service.explain.rejections import DlqIndex
 from rdi.service.explain.reply import Explanation
 from rdi.service.explain.sources import Sources
@@ -71,11 +72,12 @@ class Inquiry:
                 raise next(iter(failures.values()), error) from None
             if name in unread:
                 self._refuse(source_of(name))
+            require_numbers(tables[name], where)
             try:
                 await tracking.of_rows(tables[name], where)
             except Unsearchable as error:
                 raise ConfigurationError(
-                    error.message, "name the row by its key's columns, with values as in SQL"
+                    error.message, "name the row by its key's columns, as in id=42 or day=2024-02-29"
                 ) from None
 
         return self._explanation(*self._settle(track))

@@ -20,6 +20,7 @@ from rdi.store.target.record_index import record_key
 from rdi.transform.claims import Placement
 from rdi.transform.expected import Expectation, Expected
 
+NOT_COMPARED = "not compared: "
 _DATA_TYPES = {"zset": "sorted_set", "ReJSON-RL": "json"}
 
 
@@ -65,17 +66,15 @@ class Judge:
             return "left_out", excuse
         if finding.verdict == "left_out":
             return "left_out", finding.note
-        if (
-            not finding.standing.is_stored
-            and finding.verdict == "right"
-            and expectation.placement.redis_type != "set"
-        ):
-            return "shared", "another row gives it too, and was written later"
+        if finding.verdict == "right" and expectation.placement.redis_type != "set":
+            if expectation.unsure_value and not finding.is_absent:
+                return "left_out", f"it exists, but its value was left out, as {expectation.unsure_value}"
+            if not finding.standing.is_stored:
+                return "shared", "another row gives it too, and was written later"
         if not finding.standing.is_listed and finding.verdict == "right":
             return "right", "but its list of owners lacks this row, which `verify --repair` adds"
-        doubts = [finding.note, expectation.unsure_value and f"the value, as {expectation.unsure_value}"]
-        doubts += [f"{name}, as {why}" for name, why in expectation.unsure.items()]
-        return finding.verdict, f"not compared: {'; '.join(filter(None, doubts))}" if any(doubts) else None
+        doubts = [finding.note, *(f"{name}, as {why}" for name, why in expectation.unsure.items())]
+        return finding.verdict, NOT_COMPARED + "; ".join(filter(None, doubts)) if any(doubts) else None
 
     def _why_uncopied(self, trace: Trace) -> str | None:
         if not trace.found.is_copied:

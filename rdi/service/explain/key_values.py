@@ -8,6 +8,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from rdi.collector.tables.checks import KeyedTable
+from rdi.errors import ConfigurationError
 from rdi.pipeline import jobs
 from rdi.transform.expressions.base import name_in
 from rdi.transform.outputs.key_pieces import Field, Piece, Pieces, column_pieces, key_pieces
@@ -16,6 +17,9 @@ _MOST_READINGS = 40
 # Not char(n), which may be padded, nor citext.
 _is_plain_text = re.compile(r"(tiny|medium|long)?text|(varchar|character varying).*").fullmatch
 _is_integer = re.compile(r"(tiny|small|medium|big)?int(eger)?").fullmatch
+_FRACTIONAL = "decimal", "float", "double"  # as MySQL names them
+_spells_integer = re.compile(r"[+-]?[0-9]+").fullmatch
+_spells_number = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?").fullmatch
 
 
 class Slot(NamedTuple):
@@ -63,6 +67,20 @@ def _joined(parts: list[str | Slot]) -> Template:
         run = list(alike)
         joined += ["".join(map(str, run))] if is_text else run
     return tuple(joined)
+
+
+def require_numbers(table: KeyedTable, values: Mapping[str, str]) -> None:
+    """The servers refuse other values that do not fit, but MySQL takes any text for an indexed number."""
+    types = {each.name: each.type for each in table.columns or ()}
+    for name, text in values.items():
+        column_type = types.get(name_in(list(types), name), "")
+        is_whole = _is_integer(column_type) or column_type in ("year", "bit")
+        spells = _spells_integer if is_whole else _spells_number
+        if (is_whole or column_type in _FRACTIONAL) and not spells(text.strip()):
+            raise ConfigurationError(
+                f'"{text}" is no value of {name}, whose type is {column_type}',
+                f"give a {'whole ' if is_whole else ''}number",
+            )
 
 
 def as_in_key(table: KeyedTable, values: Mapping[str, str]) -> dict[str, str]:

@@ -37,6 +37,11 @@ class Writer(NamedTuple):
     member: Template
     left_out: str  # why it cannot be compared
 
+    @property
+    def spells_columns(self) -> bool:
+        """Whether its keys lead to their rows without a scan."""
+        return any(not isinstance(part, str) and part.column for part in self.key)
+
 
 class Unclaimed(NamedTuple):
     """What a target holds, and no row that was found gives."""
@@ -57,6 +62,7 @@ class Tracking:
     _targets: Mapping[str, Stored]
     _deadline: float  # by time.monotonic; no search begins later
     is_of_rows: bool = False  # and not of a key
+    no_such_row: str = ""  # says so, if the row that was asked about does not exist
     traces: dict[tuple[str, bytes], Trace] = field(default_factory=dict)  # of the rows that bear on it
     asked_rows: set[tuple[str, bytes]] = field(default_factory=set)  # all of whose keys are compared
     keys: set[str] = field(default_factory=set)  # of the other rows, only these keys are
@@ -124,6 +130,9 @@ class Tracking:
         found, is_all = self._sources.find(table, where, _MOST_NAMED_ROWS, is_spelled_as_key=False)
         if not is_all:
             self.doubts[f"more rows have these values; only the first {len(found)} were checked"] = None
+        if not found:
+            values = ", ".join(f'{name} = "{text}"' for name, text in where.items())
+            self.no_such_row = f"{table.name} has no such row ({values})"
         places = []
         for each in found:
             self._keep(trace := await self._tracer.trace(each))

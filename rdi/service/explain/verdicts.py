@@ -2,11 +2,12 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from rdi.errors import Trouble
+from rdi.service.explain.judging import NOT_COMPARED
 from rdi.service.explain.reply import Explanation, Row, Stray, Verdict, Write
 from rdi.service.explain.tracking import Tracking
 from rdi.service.tables import Table
@@ -15,6 +16,10 @@ _MOST_LISTED = 20
 _WRONG = "different", "missing", "other_type", "extra", "stale"
 _STRAYS_IN_ORDER = "extra", "stale", "changing", "unknown", "kept", "of_another_pipeline", "unrecorded"
 _WORDS = {
+    "unrecorded": (
+        "is stored, though no row gives it and no pipeline has recorded it",
+        "are stored, though no row gives them and no pipeline has recorded them",
+    ),
     "different": ("has another value than its row gives", "have other values than their rows give"),
     "missing": ("is missing", "are missing"),
     "other_type": ("has another data type than the job writes", "have another data type than the job writes"),
@@ -89,6 +94,11 @@ def conclude(look: Look, pipeline: str, waiting: Trouble | None, tables: Mapping
     is_wrong = verdict in ("differs", "rejected")
     if verdict == "differs" and isinstance(waiting, Lag):
         verdict, summary = "behind", f"{summary}, which a waiting change may put right"
+    if look.tracking.no_such_row:
+        summary = f"{look.tracking.no_such_row}; {summary}"
+    unrecorded = [each for each in look.strays if each.state == "unrecorded"]
+    if unrecorded and verdict != "not_ours":
+        summary += f"; {'but ' if verdict == 'right' else ''}{_tally(unrecorded)}"
     remedies = list(dict.fromkeys(_remedies(look, verdict, pipeline)))
     if waiting and waiting.remedy and is_wrong:
         remedies = [waiting.remedy, *(f"if it is still wrong then, {each}" for each in remedies)]
@@ -125,19 +135,31 @@ def _verdict(look: Look) -> tuple[Verdict, str]:
         return "unknown", "the pipeline wrote it, but the row that gives it could not be looked up"
     if tracking.asked_rows and all(tracking.traces[name].filter for name in tracking.asked_rows):
         states -= {"right", "shared"}  # those are of other rows, which give the key that these would have
-    if tracking.doubts and states & {"right", "shared", "changing"}:
+    is_all_left_out = all(each.left_out for each in tracking.writers)
+    is_partly_checked = states & {"right", "shared", "changing"} or (
+        "left_out" in states and not is_all_left_out
+    )
+    if tracking.doubts and is_partly_checked:
         return "unknown", "nothing wrong was found in the part that was checked, but that is not all of it"
     if states & {"right", "shared"}:
-        extent = ", as far as it was checked" if "left_out" in states else ""
+        is_partial = "left_out" in states or any(
+            (each.reason or "").startswith(NOT_COMPARED) for each in judged
+        )
+        extent = ", apart from what was left out of the comparison" if is_partial else ""
         return (
             "right",
             f"the target holds what the {'row gives' if len(look.rows) == 1 else 'rows give'}{extent}",
         )
     excuse = next((each.reason for each in judged if each.state in ("left_out", "kept")), None)
-    if excuse and (not tracking.doubts or all(each.left_out for each in tracking.writers)):
+    if excuse and (not tracking.doubts or is_all_left_out):
         return "left_out", f"it is not judged: {excuse}"
-    if tracking.doubts and tracking.is_of_rows and not tracking.asked_rows:
-        return "unknown", f"{look.tables[0]} has no such row, and not every key that it had could be checked"
+    if tracking.doubts and tracking.no_such_row:
+        return "unknown", "not every key that it had could be checked"
+    if tracking.doubts and tracking.is_of_rows and look.strays:
+        return (
+            "unknown",
+            "the row gives no key, and not all rows that may give the stored one could be searched",
+        )
     if tracking.doubts:
         return "unknown", "no row that gives it was found, but not all rows could be searched"
     if look.strays and not tracking.is_of_rows:
@@ -160,15 +182,12 @@ def _of_nothing(look: Look) -> tuple[Verdict, str]:
             return "left_out", f"the key is absent, and no row that gives it was found; {left_out}"
         return "right", f"the key is absent, and no row of {' or '.join(look.tables)} gives it"
     if tracking.keys:
-        return (
-            "right",
-            f"{look.tables[0]} has no such row, and nothing of ours is in {', '.join(sorted(tracking.keys))}",
-        )
-    return "unknown", f"{look.tables[0]} has no such row, and these values do not tell what key it had"
+        return "right", f"nothing of ours is in {', '.join(sorted(tracking.keys))}"
+    return "unknown", "these values do not tell what key it had"
 
 
-def _tally(wrong: list[Write | Stray]) -> str:
-    distinct = {(each.target, each.key, each.member, each.state, _nouns(each)) for each in wrong}
+def _tally(parts: Iterable[Write | Stray]) -> str:
+    distinct = {(each.target, each.key, each.member, each.state, _nouns(each)) for each in parts}
     counts = Counter((str(state), nouns) for *_, state, nouns in distinct)
     return "; ".join(
         f"{'the' if nouns[0] == 'key' else 'one'} {nouns[0]} {_WORDS[state][0]}" if count == 1
@@ -205,5 +224,15 @@ def _remedies(look: Look, verdict: Verdict, pipeline: str) -> Iterator[str]:
         elif stray.table and stray.state in _WRONG:
             yield f"run {repair(stray.table)}"
     if verdict == "unknown":
-        other = "a key" if look.tracking.is_of_rows else "a row, with --table and --where"
-        yield f"ask about {other}, or run `redis-di verify {pipeline}`"
+        yield f"{_better_question(look)}run `redis-di verify {pipeline}`, which reads every row"
+
+
+def _better_question(look: Look) -> str:
+    """Only one whose answer can tell more. The two cases exclude each other, so neither leads back."""
+    tracking = look.tracking
+    keys_lead_to_rows = all(each.spells_columns for each in tracking.writers)
+    if tracking.no_such_row and keys_lead_to_rows:
+        return "ask about the key that the row had, or "
+    if not (tracking.is_of_rows or keys_lead_to_rows or look.judged):
+        return "ask about the row that should give it, with --table and --where, or "
+    return ""
