@@ -34,7 +34,7 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str = msgspec.field(default_factory=new_id)
     verification: Verification | None = None
     rate: int | None = None  # a verification's own cap, in rows a second
-    restarts: int = 0  # of a verification
+    overtaken: int = 0  # of a verification: how many other passes have begun ahead of it
 
     def covers(self, other: "Order") -> bool:
         """Whether one pass can serve both. A copy must not reach outputs that only need a repair."""
@@ -123,12 +123,19 @@ class TableState(msgspec.Struct, omit_defaults=True):
     def owe(self, order: Order) -> None:
         self.owed = owing(self.owed, order)
 
+    def begin(self) -> Running:
+        """Takes up the first pass that is owed."""
+        first, *later = self.owed
+        self.owed = [
+            replace(each, overtaken=each.overtaken + 1) if each.verification else each for each in later
+        ]
+        self.running = Running(first, now_ms())
+        return self.running
+
     def start_over(self) -> None:
         """Gives up the pass that is under way, and owes it anew."""
         if self.running:
-            order = self.running.order
-            restarts = order.restarts + bool(order.verification)
-            later, self.owed = self.owed, [replace(order, id=new_id(), restarts=restarts)]
+            later, self.owed = self.owed, [replace(self.running.order, id=new_id())]
             self.running = None
             for order in later:
                 self.owe(order)

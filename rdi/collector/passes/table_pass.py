@@ -13,7 +13,6 @@ from rdi.collector.passes.driver import NeedsPass, NotYet, Unreadable
 from rdi.collector.passes.ledger import Ledger
 from rdi.collector.passes.pacing import FIRST_ROWS, Throttle, Window, next_limit, next_rest_ms
 from rdi.collector.passes.reading import Query
-from rdi.collector.passes.state import Running
 from rdi.store.meter import now_ms
 from rdi.transform.events.passes import Mark, Pass, Reading
 
@@ -26,12 +25,11 @@ _HURRIED_MS = 1000  # a trigger this soon after a table's rest is one of a serie
 
 
 def begin(name: str, ledger: Ledger) -> None:
-    table = ledger.tables[name]
-    table.running = Running(table.owed.pop(0), now_ms())
-    log.info("reading %s: %s", name, table.running.order.reason)
+    order = ledger.tables[name].begin().order
+    log.info("reading %s: %s", name, order.reason)
     ledger.save(name)
     ledger.show_progress(name)
-    if table.running.order.verification:
+    if order.verification:
         ledger.feed.send(("XADD", ledger.fetched(name), "MAXLEN", "0", "*", "new", "stream"))
     ledger.feed.add_mark(name, _mark("begin", name, ledger))
 

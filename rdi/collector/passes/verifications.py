@@ -9,7 +9,7 @@ from rdi.store.streams.keys import Keys
 from rdi.store.streams.requests import Verify
 from rdi.transform.events.passes import Mark, Pass, Verification
 
-_MOST_RESTARTS = 3
+_MOST_OVERTAKEN = 3
 _TIDY_SECONDS = 1
 
 
@@ -59,4 +59,4 @@ class Verifications:
             return "it is gone"
         if ledger.waits_for_user(name) or ledger.is_unreadable(name):
             return "it waits for a remedy, which the status gives"
-        return "repairs of it keep starting" if order.restarts >= _MOST_RESTARTS else ""
+        return "repairs of it keep starting" if order.overtaken >= _MOST_OVERTAKEN else ""

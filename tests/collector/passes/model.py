@@ -183,13 +183,16 @@ class Processor:
         self.passes = []  # the table and the Pass of each that has ended
         self.history = []  # the table, the kind of entry and its count of rows
         self.swept = []  # table and key
+        self.abandoned = []  # why each verification was
         self._world = world
         self._begun, self._runs, self._unseen = {}, {}, defaultdict(set)
 
     def take(self, table, entry):
         if isinstance(entry, Mark):
             self.history.append((table, entry.kind, 0))
-            if entry.kind != "gap":
+            if entry.kind == "abandon":
+                self.abandoned.append(entry.of.doubt)
+            elif entry.kind != "gap":
                 (self._begin if entry.kind == "begin" else self._end)(table, entry)
             return
         rows, label = entry
