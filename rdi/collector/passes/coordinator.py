@@ -63,7 +63,7 @@ class Coordinator:
         self._fetches = Fetches(self._ledger, self._courier, self._requests)
         own_keys = context.deployment.keys.of_source(context.source)
         self._barriers = Barriers(self._ledger, self._requests, own_keys, driver.has_reached)
-        self._verifications = Verifications(self._ledger, context.deployment.keys)
+        self._verifications = Verifications(self._ledger, context.deployment.keys, driver.has_reached)
         sink = SinkSettings.of(context.source, context.deployment.pipeline.config.sources[context.source])
         most_bytes = sink.backlog_bytes // _BACKLOG_PARTS
         self._scheduler = Scheduler(self._ledger, self._courier, most_bytes, self._wake_at)
@@ -200,8 +200,7 @@ class Coordinator:
         It is cheap when there is nothing to do. Returns the seconds after which it is due at the latest.
         """
         bell, now = self._requests.bell, time.monotonic()
-        waits_for_log = self._courier.waits_for_log or self._barriers.wait_for_log
-        if now < self._due and not bell.has_rung and not waits_for_log:
+        if now < self._due and not bell.has_rung and not self._waits_for_log:
             return self._due - now
         bell.clear()
         self._due = now + _IDLE_SECONDS
@@ -215,12 +214,13 @@ class Coordinator:
 
     @property
     def needs_log_end(self) -> bool:
-        """Whether a barrier has come, which has to wait for all that is committed by now."""
-        return self._has_caught_up and self._barriers.need_place
+        """Whether a barrier, or the end of a verification, has to wait for all that is committed by now."""
+        return self._has_caught_up and (self._barriers.need_place or self._verifications.need_place)
 
     def take_log_end(self, place: Any) -> float:
         """`place` is as in a view. It also takes a step, and returns as that does."""
         self._barriers.place(place)
+        self._verifications.place(place)
         self._due = 0
         return self.step()
 
@@ -236,6 +236,10 @@ class Coordinator:
             self._feed.flush()
             self._feed.check()
             select.select([self], [], [], seconds)
+
+    @property
+    def _waits_for_log(self) -> bool:
+        return self._courier.waits_for_log or self._barriers.wait_for_log or self._verifications.wait_for_log
 
     def _wake_at(self, at: float) -> None:
         self._due = min(self._due, at)
@@ -270,7 +274,10 @@ class Coordinator:
             self._wake_at(now)
         self._scheduler.send_spooled(now)
         self._barriers.serve()
-        if courier.waits_for_log or self._barriers.wait_for_log or not self._fetches.is_idle:
+        self._verifications.end_passes(now)
+        if self.needs_log_end:
+            self._wake_at(now)
+        elif self._waits_for_log or not self._fetches.is_idle:
             self._wake_at(now + POLL_SECONDS)
 
     def _start_query(self) -> None:

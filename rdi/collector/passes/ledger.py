@@ -43,6 +43,10 @@ class Ledger:
         self._saved = {name: self.feed.stored[TABLE_PREFIX + name] for name in self.tables}
         self._convert()
         self.pending = dict.fromkeys(name for name, table in self.tables.items() if table.orders)  # in turn
+        # The tables whose verification has sent all rows, and waits for a look at the catalogs.
+        self.read_out = [
+            name for name, table in self.tables.items() if table.running and table.running.is_read
+        ]
         # By table: its entries up to the end of its last pass, which may have been in an earlier cycle.
         self.sent_by_end = {
             name: self.feed.sent(name) for name, table in self.tables.items() if table.ended_ms

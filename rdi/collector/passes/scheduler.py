@@ -71,7 +71,7 @@ class Scheduler:
         self._show_at = 0.0
         for name in ledger.pending:
             running = ledger.tables[name].running
-            if running and running.runs and running.cursor is None:
+            if running and running.runs and running.cursor is None and not running.is_read:
                 ledger.tables[name].start_over()
                 ledger.save(name)
             ledger.show_progress(name)
@@ -111,6 +111,8 @@ class Scheduler:
 
     def _take_turn(self, name: str) -> bool:
         ledger, table = self._ledger, self._ledger.tables[name]
+        if table.running and table.running.is_read:
+            return False
         if ledger.waits_for_user(name) or not self._is_time(
             self._throttle.free_at(table.orders[0].is_urgent, table.orders[0].rate)
         ):

@@ -80,6 +80,7 @@ class Running(msgspec.Struct, omit_defaults=True):
     cursor: Cursor | None = None
     runs: int = 0
     rows: int = 0
+    is_read: bool = False  # of a verification: all rows are sent, and only its `end` is left
 
 
 class Choices(msgspec.Struct, frozen=True, omit_defaults=True):

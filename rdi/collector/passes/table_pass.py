@@ -34,6 +34,12 @@ def begin(name: str, ledger: Ledger) -> None:
     ledger.feed.add_mark(name, _mark("begin", name, ledger))
 
 
+def end_verification(name: str, ledger: Ledger) -> None:
+    mark = _mark("end", name, ledger)
+    ledger.drop_verification(name, is_read=True)
+    ledger.feed.add_mark(name, mark)
+
+
 def _mark(kind: Literal["begin", "end"], name: str, ledger: Ledger) -> Mark:
     table, settings = ledger.tables[name], ledger.settings
     assert table.running
@@ -80,7 +86,8 @@ class TablePass:
 
     @property
     def is_current(self) -> bool:
-        return self._table.running is self._running and self._ledger.tables.get(self.name) is self._table
+        is_reading = self._table.running is self._running and not self._running.is_read
+        return is_reading and self._ledger.tables.get(self.name) is self._table
 
     @property
     def needs_rows(self) -> bool:
@@ -167,14 +174,15 @@ class TablePass:
 
     def end(self) -> None:
         ledger, table, running = self._ledger, self._table, self._running
-        mark = _mark("end", self.name, ledger)
         log.info("%s of %s: %d rows", _KINDS[self.order.mode], self.name, running.rows)
         if self.needs_rows:
             ledger.estimates[self.name] = running.rows
         if self.order.verification:
-            ledger.drop_verification(self.name, is_read=True)
-            ledger.feed.add_mark(self.name, mark)
+            running.is_read = True
+            ledger.save(self.name)
+            ledger.read_out.append(self.name)
             return
+        mark = _mark("end", self.name, ledger)
         ledger.show_progress(self.name, is_read=True)
         now = now_ms()
         if not self.order.is_urgent:

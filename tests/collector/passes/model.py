@@ -231,6 +231,7 @@ class World:
     def __init__(self, monkeypatch, seed=0):
         self.random = random.Random(seed)
         self.now = 1000.0
+        self.looks = 0  # at the catalogs, that the coordinator has asked for
         self.mishaps = 0  # the chance that a batch is full after an entry
         self.database, self.processor = Database(self), Processor(self)
         self.stored, self.conditions, self.asked = {"position": "0"}, {}, {}
@@ -316,7 +317,12 @@ class World:
         if self.position >= self._goal:
             self.passes.caught_up()
         try:
-            return self.passes.step()
+            seconds = self.passes.step()
+            if self.passes.needs_log_end:
+                self.looks += 1
+                self.follow()
+                seconds = self.passes.take_log_end(len(self.database.log))
+            return seconds
         except TablesChanged:
             self.feed.flush()
             self.start()
