@@ -17,7 +17,7 @@ from rdi.store.streams.requests import FIELD, Fetch
 from rdi.transform.events.passes import Reading
 
 _VALUES_A_QUERY = 500
-_MOST_KEPT = "10000"
+_MOST_KEPT = "10000"  # entries of a table's `fetched` stream
 # A pass takes the place of fetches for a fifth of a table's rows, within these bounds.
 _FEWEST_FOR_A_PASS, _MOST_WAITING = 5000, 100_000
 
@@ -141,7 +141,10 @@ class Fetches:
         self._ledger.feed.send(self._requests.served(*entries))
 
     def _keep_for_verification(self, table: str, entries: Iterable[str]) -> None:
-        """Adds the requests to a stream that exists only while the table is being verified."""
+        """Copies served requests to the stream `fetched:<table>`, so that the writer passes over their rows.
+
+        That stream exists only while the table is being verified, and NOMKSTREAM adds nothing otherwise.
+        """
         stream, waiting = self._ledger.fetched(table), self._requests.waiting()
         for entry in entries:
             request = msgspec.json.encode(waiting[entry]).decode()

@@ -29,7 +29,7 @@ def begin(name: str, ledger: Ledger) -> None:
     log.info("reading %s: %s", name, order.reason)
     ledger.save(name)
     ledger.show_progress(name)
-    if order.verification:
+    if order.verification:  # an empty `fetched` stream, to which served fetches are added
         ledger.feed.send(("XADD", ledger.fetched(name), "MAXLEN", "0", "*", "new", "stream"))
     ledger.feed.add_mark(name, _mark("begin", name, ledger))
 
