@@ -103,7 +103,7 @@ class Waits:
             if not is_wanted():
                 raise GivenUp("it waits for its processes to start")
             time.sleep(_CHANGE_SECONDS)
-        party.waiting = Waiting(self._service.client, view.keys, *scope, is_wanted)
+        party.waiting = Waiting(self._service.client, view.keys, *scope, is_wanted, party.until)
         party.waiting.run()
         self._refuse_unfollowed(view, scope)
 

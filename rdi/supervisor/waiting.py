@@ -15,6 +15,8 @@ from rdi.store.streams.keys import Keys
 from rdi.store.streams.requests import Barrier, posting
 
 _MOST_ROUNDS = 3  # a change, its fetch, and the fetch of another row that shares its key
+_SPARE_SECONDS = 1  # so that a barrier outlasts its wait
+_OPEN_SECONDS = 3600  # of the first barrier of a wait that has no end
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.2
 
 
@@ -23,7 +25,7 @@ class GivenUp(RdiError):
 
 
 class _Lost(Exception):
-    """A reset or a loss in the RDI database has taken a barrier, and perhaps the changes before it."""
+    """A barrier has expired, or a reset or a loss has taken it, and perhaps the changes before it."""
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Waiting:
     _sources: Collection[str]
     _tables: tuple[str, ...] | None  # None for all
     _is_wanted: Callable[[], bool]
+    _until: float | None = None  # when it is no longer wanted at the latest, by time.monotonic
 
     def __post_init__(self) -> None:
         self.waits_for = "its turn"
@@ -49,7 +52,8 @@ class Waiting:
 
     def _round(self, follows_log: bool) -> bool:
         """Returns whether more was asked of a collector meanwhile."""
-        client, barrier = self._client, Barrier(secrets.token_hex(8), self._tables, follows_log)
+        client = self._client
+        barrier = Barrier(secrets.token_hex(8), self._tables, follows_log, self._seconds_left())
         owners = [self._keys.of_source(source) for source in self._sources]
         entries = [client.execute_command(*posting(self._keys, source, barrier)) for source in self._sources]
         try:
@@ -70,6 +74,12 @@ class Waiting:
         for own in owners:
             latest.xinfo_stream(own.requests)
         return [each["last-generated-id"] for each in latest.execute()] != entries
+
+    def _seconds_left(self) -> float:
+        now = time.monotonic()
+        if self._until is None:
+            return _OPEN_SECONDS + now - self._began  # ever longer, so that one outlasts any lag
+        return max(0, self._until - now) + _SPARE_SECONDS
 
     def _wait_for_streams(self, barrier: Barrier) -> None:
         client, keys = self._client, self._keys

@@ -1,6 +1,6 @@
 """Serves barriers: each is passed once the streams have all that the source had committed when it came."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ from rdi.collector.passes.ledger import Ledger
 from rdi.collector.passes.requests import Requests
 from rdi.store.meter import now_ms
 from rdi.store.streams.keys import Keys
-from rdi.store.streams.requests import Barrier, Fetch
+from rdi.store.streams.requests import Barrier, Fetch, Request
 
 _REPLY_SECONDS = 3600
 
@@ -40,13 +40,20 @@ class Barriers:
     def wait_for_log(self) -> bool:
         return any(each.place is not None for each in self._held.values())
 
-    def take(self, entry: str, barrier: Barrier) -> None:
-        """One that was taken before may come again."""
-        if entry not in self._held:
-            waiting = self._requests.waiting().items()
-            fetches = {at for at, each in waiting if isinstance(each, Fetch) and barrier.covers(each.table)}
-            needs_log = barrier.follows_log and self._ledger.settings.streams
-            self._held[entry] = _Held(barrier, fetches, is_placed=not needs_log)
+    def follow(self, waiting: Mapping[str, Request]) -> None:
+        """Holds the barriers among these requests, and no others."""
+        self._held = {
+            entry: self._held.get(entry) or self._hold(request, waiting)
+            for entry, request in waiting.items()
+            if isinstance(request, Barrier)
+        }
+
+    def _hold(self, barrier: Barrier, waiting: Mapping[str, Request]) -> _Held:
+        fetches = {
+            at for at, each in waiting.items() if isinstance(each, Fetch) and barrier.covers(each.table)
+        }
+        needs_log = barrier.follows_log and self._ledger.settings.streams
+        return _Held(barrier, fetches, is_placed=not needs_log)
 
     def place(self, log_end: Any) -> None:
         for each in self._held.values():

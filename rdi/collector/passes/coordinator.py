@@ -247,9 +247,10 @@ class Coordinator:
     def _take_requests(self) -> None:
         """Fetches are taken before the log has caught up, so that too many become a pass."""
         fetches, prefix = [], f"{self._settings.source}."
-        for entry, request in self._requests.waiting().items():
+        waiting = self._requests.waiting()
+        self._barriers.follow(waiting)
+        for entry, request in waiting.items():
             if isinstance(request, Barrier):
-                self._barriers.take(entry, request)
                 continue
             self._feed.status.caught_up = self._feed.status.finished = False
             if isinstance(request, Fetch):

@@ -1,8 +1,9 @@
-"""Brings the requests in a source's stream to its thread. Each stays there until it has been served."""
+"""Brings the requests in a source's stream to its thread. Each stays until it is served or expires."""
 
 import logging
 import socket
 import threading
+import time
 from contextlib import suppress
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from rdi.redis.link import Link
 from rdi.store.retry import Retrier
 from rdi.store.streams.conditions import Command
-from rdi.store.streams.requests import Loss, Recopy, Request, decode_request
+from rdi.store.streams.requests import Barrier, Loss, Recopy, Request, decode_request
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +50,20 @@ class Requests:
         self._last = "0"
         self._changed = threading.Condition()
         self._waiting: dict[str, Request] = {}
+        self._deadlines: dict[str, float] = {}  # of the barriers among them
 
     async def read(self, link: Link, retry: Retrier, blocks: bool) -> None:
-        """Takes in all that has arrived."""
+        """Takes in all that has arrived, and drops the barriers that have expired."""
         while await self._read_page(link, retry, blocks) == _PAGE:
             blocks = False
+        # A wait that gives up deletes its barrier, which no read of the stream shows.
+        now = time.monotonic()
+        with self._changed:
+            expired = [entry for entry, deadline in self._deadlines.items() if deadline <= now]
+        if expired:
+            deleting = self.served(*expired)
+            self.bell.ring()
+            await retry(link, lambda: link.call(*deleting))
 
     async def _read_page(self, link: Link, retry: Retrier, blocks: bool) -> int:
         wait = ["BLOCK", str(_BLOCK_SECONDS * 1000)] if blocks else []
@@ -71,6 +81,8 @@ class Requests:
     def put(self, entry: str, request: Request) -> None:
         with self._changed:
             self._waiting[entry] = request
+            if isinstance(request, Barrier):
+                self._deadlines[entry] = time.monotonic() + request.seconds
             self._changed.notify_all()
         self.bell.ring()
 
@@ -83,7 +95,8 @@ class Requests:
         """The command to send with the batch that serves these, or that stores what they ask for."""
         with self._changed:
             for entry in entries:
-                del self._waiting[entry]
+                self._waiting.pop(entry, None)  # a barrier may expire as it is served
+                self._deadlines.pop(entry, None)
         return "XDEL", self._stream, *entries
 
     @property

@@ -50,6 +50,7 @@ class Barrier(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     id: str  # names the key by which the collector tells that it has served it
     tables: tuple[str, ...] | None = None  # None for all of the source's
     follows_log: bool = True  # and all that the source had committed
+    seconds: float = 3600  # after which the collector drops it unserved, counted from when it reads it
 
     def covers(self, table: str) -> bool:
         return self.tables is None or table in self.tables

@@ -7,13 +7,14 @@ import random
 from collections import Counter, defaultdict, deque
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from types import SimpleNamespace
 
 import msgspec
 
 from rdi.collector.cycles import Context, TablesChanged
 from rdi.collector.events.rows import Layout, Rows
-from rdi.collector.passes import coordinator, courier, fetches, reading, scheduler, table_pass
+from rdi.collector.passes import coordinator, courier, fetches, reading, requests, scheduler, table_pass
 from rdi.collector.passes.coordinator import Coordinator
 from rdi.collector.passes.driver import NeedsPass, NotYet, Piece, View
 from rdi.collector.passes.requests import Requests
@@ -145,8 +146,8 @@ class Feed:
     def forget(self, name):
         self._batch.append(lambda: self.stored.pop(name, None))
 
-    def send(self, command):
-        self._batch.append(lambda: self._world.execute(*command))
+    def send(self, *commands):
+        self._batch += [partial(self._world.execute, *each) for each in commands]
 
     def add_rows(self, table, rows, reading=None):
         self._add(table, (rows, reading))
@@ -239,7 +240,7 @@ class World:
         self.findings, self.passes, self._queries, self._requests = [], None, deque(), 0
         self.configure()
         clock = SimpleNamespace(monotonic=lambda: self.now, time_ns=lambda: int(self.now * 1e9))
-        for module in coordinator, courier, fetches, reading, scheduler, table_pass, meter:
+        for module in coordinator, courier, fetches, reading, requests, scheduler, table_pass, meter:
             monkeypatch.setattr(module, "time", clock)
         reader = SimpleNamespace(start=self._queries.append, close=self._queries.clear)
         monkeypatch.setattr(courier, "Reader", lambda driver, wake: reader)
