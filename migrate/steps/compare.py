@@ -44,11 +44,12 @@ def _report(installation: Installation, source: str, seconds: float) -> Json:
 
 
 def _doubt(report: Json, command: str) -> str | None:
-    if report["differences"]:
-        return (
-            f"it differs in {report['differences']:,} places; {command} shows them, and --repair mends them"
-        )
+    if count := report["differences"]:
+        places = "1 place" if count == 1 else f"{count:,} places"
+        return f"it differs in {places}; {command} shows where, and --repair mends it"
     if report["status"] != "equal":
         cause = "it was cut short" if report["status"] == "cancelled" else "not every table could be compared"
         return f"{cause}, with no difference in {report['rows']:,} rows; {command} compares all"
+    if any(each["left_out"] for each in report["tables"].values()):
+        return f"no difference in {report['rows']:,} rows, but a part was left out; {command} says which"
     return None

@@ -122,6 +122,7 @@ class Upkeep(Struct, tag=True):
     keeps_history: bool = False  # an output has what no pass can give again
     truncations: list[Truncation] = []
     left_out: dict[str, str] = {}  # by recipe: why a verification does not compare the output
+    connection_of: dict[str, str] = {}  # by recipe, for a verification
 
 
 class Prepared(Struct):

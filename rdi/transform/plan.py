@@ -292,7 +292,9 @@ class Plan:
         upkeep = Upkeep(
             mark.kind, subject, self.job, entry, self._connections, mark.of, mark.runs, keeps_history
         )
-        upkeep.left_out = self.left_out if mark.of and mark.of.verification else {}
+        if mark.of and mark.of.verification:
+            upkeep.left_out = self.left_out
+            upkeep.connection_of = {each.placement.recipe: each.spec.connection for each in self.outputs}
         into.actions.append(upkeep)
 
     def truncate(self, record: Record, into: Prepared) -> None:

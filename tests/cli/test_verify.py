@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from scripts.harness import contents
+from scripts.harness.cluster import RedisCluster
 from scripts.harness.pipelines import connection_to
 from tests.support import proof
 from tests.support.processors import both_processors
@@ -257,3 +258,19 @@ def test_a_missing_right_ends_the_comparison_and_holds_up_no_change(
     postgres.sql("INSERT INTO t VALUES (2)")
     cli("wait")
     assert pipeline.dump() == {"s": {"1", "2"}}
+
+
+@pytest.mark.strain
+def test_a_cluster_is_verified_and_repaired(service, make_pipeline, rdi_db, postgres, json_target):
+    with RedisCluster(primaries=2) as nodes:
+        proof.open_shop(service, make_pipeline(rdi_db, nodes), postgres, json_target)
+        assert verified(service)["status"] == "equal"
+        planted = Counter()
+        for command, amount in (each for each in DAMAGE if not each[0].startswith("JSON")):
+            plant(command, nodes, json_target)
+            planted.update(amount)
+        assert findings(verified(service)) == planted
+        assert [verified(service, repair=True)["status"], verified(service)["status"]] == [
+            "repaired",
+            "equal",
+        ]

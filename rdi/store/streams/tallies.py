@@ -44,6 +44,7 @@ class Tally(msgspec.Struct, omit_defaults=True):
     phase: Literal["waiting", "comparing", "ending", "done", "abandoned"] = "waiting"
     trouble: Trouble | None = None  # why it was abandoned, or why extra keys stay
     lacks_rows: str = ""  # as in its pass
+    recipes: tuple[str, ...] = ()  # of the table's outputs, when it began
     runs: int = 0
     rows: int = 0
     found: dict[Kind, dict[Unit, int]] = {}

@@ -24,7 +24,6 @@ from rdi.transform.events.passes import Mark, Pass
 
 log = logging.getLogger(__name__)
 
-_MENDED: tuple[conditions.Kind, ...] = "stale", "differs"  # by a pass of all outputs
 _ACKNOWLEDGE = (
     "the source cannot give them again; once that is dealt with, "
     "run `redis-di acknowledge <pipeline> --table <table>`"
@@ -74,13 +73,13 @@ class Upkeeper:
         for records in map(self._targets.__getitem__, upkeep.connections):
             state = await (await records.of(table)).load()
             await records.follow(upkeep.subject, verdicts.at_begin(state, upkeep.subject, begun))
-        mended = [conditions.clearing(self._keys, kind, table) for kind in _MENDED if begun.recipes is None]
+        mended = [conditions.clearing(self._keys, "stale", table)] if begun.recipes is None else []
+        mended += [conditions.clearing(self._keys, "differs", table)] if _is_whole(upkeep, begun) else []
         return mended + await self._settling_rejections(upkeep, begun) + self._noting_gap(upkeep, begun)
 
     async def _settling_rejections(self, upkeep: Upkeep, begun: Pass) -> list[Command]:
         """A copy of all outputs makes up for the records rejected so far, or rejects their rows again."""
-        is_whole = begun.recipes is None or set(upkeep.subject.recipes) <= set(begun.recipes)
-        if not (is_whole and begun.mode == "copy" and begun.removes) or upkeep.keeps_history:
+        if not (_is_whole(upkeep, begun) and begun.mode == "copy" and begun.removes) or upkeep.keeps_history:
             return []
         counters = self._keys.counters(upkeep.subject.stream)
         if not (counts := await self._notes.fields(counters)):
@@ -171,3 +170,7 @@ class Upkeeper:
         return requests.posting(
             self._keys, table.partition(".")[0], requests.Recopy("repair", reason, (table,))
         )
+
+
+def _is_whole(upkeep: Upkeep, of: Pass) -> bool:
+    return of.recipes is None or set(upkeep.subject.recipes) <= set(of.recipes)

@@ -62,6 +62,10 @@ class Record(msgspec.Struct, gc=False):
     has_null_destination: bool = False  # a null in its key, member or parent has rejected it
     failure: tuple[str, str] | None = None  # step and reason
 
+    @property
+    def is_captured_whole(self) -> bool:
+        return bool(self.run and self.run.nest_is_captured)
+
 
 class CollectionOrigin(Origin, frozen=True, gc=False):
     """The origin of MongoDB's events."""

@@ -47,10 +47,6 @@ def sparing_children(key: str, rule: bytes, removal: list[bytes], may_stay: bool
     return [scripts.SET_ASIDE.call(keys, rule), *removal, *back]
 
 
-def _is_captured_whole(record: Record) -> bool:
-    return bool(record.run and record.run.nest_is_captured)
-
-
 class _NestOutput(Output):
     def _is_plain(self) -> bool:
         return False
@@ -59,14 +55,14 @@ class _NestOutput(Output):
 class ParentOutput(_NestOutput):
     def wanted(self, record: Record) -> Wanted | None:
         wanted = super().wanted(record)
-        return wanted and replace(wanted, with_children=_is_captured_whole(record))
+        return wanted and replace(wanted, with_children=record.is_captured_whole)
 
     def _store_whole(
         self, destination: Destination, row: Row, record: Record, ttl: Any, effects: Effects
     ) -> list[bytes]:
         commands = super()._store_whole(destination, row, record, ttl, effects)
         key = destination[0]
-        if record.op == "u" and _is_captured_whole(record) and (wanted := self.wanted(record)):
+        if record.op == "u" and record.is_captured_whole and (wanted := self.wanted(record)):
             effects.if_missing[record.entry] = wanted
             return if_present(key, commands, "missing")
         stays_missing = record.reading and record.reading.keeps_ttls and ttl not in (None, UNAVAILABLE)
@@ -78,7 +74,7 @@ class ParentOutput(_NestOutput):
         self, destination: Destination, record: Record, effects: Effects, move_id: str | None = None
     ) -> list[bytes]:
         commands = super().remove(destination, record, effects, move_id)
-        if record.op == "d" and _is_captured_whole(record) and (wanted := self.wanted(record)):
+        if record.op == "d" and record.is_captured_whole and (wanted := self.wanted(record)):
             # A document that has vanished has no children to set aside for a parent that comes back.
             effects.if_missing[record.entry] = wanted
             return if_present(destination[0], commands, "missing")
@@ -104,7 +100,7 @@ class ChildOutput(_NestOutput):
         self, destination: Destination, row: Row, record: Record, ttl: Any, effects: Effects
     ) -> list[bytes]:
         # Children that wait are written like any others, and are hidden again before the transaction ends.
-        key, waits = destination[0].encode(), _is_captured_whole(record)
+        key, waits = destination[0].encode(), record.is_captured_whole
         keys = (*with_children(key), hidden_key(DISPLACED, key))
         note = ["hidden"] if waits and not record.reading else []
         return [

@@ -1,6 +1,7 @@
 """Judges each expected row: right, missing, different, or left out."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from rdi.store.target.comparison.differences import Difference, Documents, in_ha
 from rdi.store.target.comparison.stored import Standing
 from rdi.store.target.comparison.surroundings import Surroundings
 from rdi.store.target.router import TargetRouter
-from rdi.transform.expected import Expectation, Expected
+from rdi.transform.expected import PERSISTS, Expectation, Expected
 from rdi.transform.expressions.base import Path
 from rdi.transform.paths import ABSENT, get_path
 
@@ -22,10 +23,23 @@ TTL: Path = ("(TTL)",)
 _ALONE = Standing()
 _UNREADABLE = "a document has a number or a depth that cannot be compared"
 _SHARED = "the value, as several outputs write the key"
+_DEPARTED = "the value, as the row that wrote it last has left"
+_UNLISTED = "the value, as no list of owners tells which row wrote it last"
 
 
 class NotPermitted(RdiError):
     pass
+
+
+@contextmanager
+def unless_forbidden() -> Iterator[None]:
+    """To retry a forbidden read, as a write would be, would hold up the changes."""
+    try:
+        yield
+    except Refusal as refusal:
+        if "NOPERM" in str(refusal):
+            raise NotPermitted(f"the target refuses a read: {refusal}", "give its user that right") from None
+        raise
 
 
 @dataclass(frozen=True)
@@ -54,13 +68,9 @@ async def compare(
     for at, paths in (withdrawn or {}).items():
         if isinstance(fields := rows[at].value, dict):
             fields.update(dict.fromkeys(path[0] for path in paths))
-    try:
+    with unless_forbidden():
         replies = await stored.values(router, placement, rows) if rows else []
         standings = await stored.standings(router, placement, rows) if placement.tag and rows else None
-    except Refusal as refusal:
-        if "NOPERM" in str(refusal):  # to retry it, as a write would be, would hold up the changes
-            raise NotPermitted(f"the target refuses a read: {refusal}", "give its user that right") from None
-        raise
     judge = _Judge(expectation, surroundings)
     findings = [
         RIGHT
@@ -90,11 +100,13 @@ class _Judge:
         if reply is None or reply == 0:
             if not self._makes_key(row, standing):
                 return Finding("right", standing=standing, is_absent=True)
-            if excuse := self._surroundings.excuse(placement, row.key):
+            persists = row.ttl == PERSISTS and _decides_ttl(self._expectation) and not placement.tag
+            if excuse := self._surroundings.excuse(placement, row.key, persists):
                 return Finding("left_out", note=excuse, standing=standing)
             return Finding("missing", standing=standing)
         if self._expectation.unsure_value or not standing.is_stored:
-            return Finding("right", standing=standing)
+            has_left = standing.speaks and not standing.is_stored and placement.kind != "member"
+            return Finding("right", note=_DEPARTED if has_left else "", standing=standing)
         ignored = self._ignored
         if standing.other_tags:
             theirs = self._surroundings.fields_of(standing.other_tags) if placement.merges else None
@@ -107,6 +119,8 @@ class _Judge:
             return Finding("left_out", note=_UNREADABLE, standing=standing)
         if differences and standing.other_tags:  # their fields may be above or below ours
             differences = [each for each in differences if not _overlaps(each.path, ignored)]
+        if differences and not standing.is_listed:
+            return Finding("right", note=_UNLISTED, standing=standing)
         return Finding("different" if differences else "right", differences, "", standing)
 
     def _makes_key(self, row: Expected, standing: Standing) -> bool:
@@ -114,7 +128,7 @@ class _Judge:
         if not isinstance(row.value, dict):
             return True
         sure = (text for name, text in row.value.items() if name not in self._expectation.unsure)
-        return standing.is_stored and any(each is not None for each in sure)
+        return standing.speaks and any(each is not None for each in sure)
 
     def _differences(
         self, row: Expected, reply: Any, ignored: Collection[Path], gone: Collection[Path]
@@ -153,22 +167,31 @@ async def _name_other_types(router: TargetRouter, expectation: Expectation, find
             findings[at] = Finding("other_type", note=name.decode(), standing=findings[at].standing)
 
 
+def _decides_ttl(expectation: Expectation) -> bool:
+    """Whether one row tells if its key expires."""
+    placement = expectation.placement
+    is_alone = placement.kind == "key" and bool(placement.key_columns) and not placement.meets_others
+    return is_alone and placement.expires and expectation.has_sure_ttl
+
+
 async def _check_ttls(router: TargetRouter, expectation: Expectation, findings: list[Finding]) -> None:
-    """Only that there is one, and only where one row decides it."""
-    placement, rows = expectation.placement, expectation.rows
-    is_decided = placement.kind == "key" and placement.key_columns and not placement.meets_others
-    if not (placement.expires and is_decided and expectation.has_sure_ttl):
+    """Only whether there is one."""
+    if not _decides_ttl(expectation):
         return
+    rows = expectation.rows
     asked = [
         at
         for at, each in enumerate(findings)
-        if each.verdict in ("right", "different") and each.standing.is_stored and (rows[at].ttl or 0) > 0
+        if each.verdict in ("right", "different") and each.standing.is_stored and each.standing.is_listed
+        if rows[at].ttl
     ]
     for at, ttl in zip(
         asked, await router.ask([("PTTL", rows[at].key) for at in asked]) if asked else [], strict=True
     ):
-        if ttl == -1:
-            lacking = Difference(TTL, b"at most %d s" % (rows[at].ttl or 0), None)
-            findings[at] = Finding(
-                "different", [*findings[at].differences, lacking], "", findings[at].standing
-            )
+        if rows[at].ttl == PERSISTS and ttl >= 0:
+            wrong = Difference(TTL, None, b"%d s" % (ttl // 1000))
+        elif rows[at].ttl != PERSISTS and ttl == PERSISTS:
+            wrong = Difference(TTL, b"at most %d s" % (rows[at].ttl or 0), None)
+        else:
+            continue
+        findings[at] = Finding("different", [*findings[at].differences, wrong], "", findings[at].standing)

@@ -79,7 +79,7 @@ async def standings(router: TargetRouter, placement: Placement, rows: Sequence[E
 
 
 async def have_owners(router: TargetRouter, placement: Placement, places: list[Destination]) -> list[bool]:
-    """A row of no output speaks only where no row is listed."""
+    """Asks with an empty owner. That speaks for a key only if the key has no owner at all."""
     found = await standings(router, placement, [Expected(0, *each, None) for each in places])
     return [not each.speaks for each in found]
 

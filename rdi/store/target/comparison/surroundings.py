@@ -29,13 +29,14 @@ class Surroundings:
                     found._merged[placement.tag] = listing.fields[placement.tag]
         return found
 
-    def excuse(self, placement: Placement, key: str) -> str:
+    def excuse(self, placement: Placement, key: str, persists: bool) -> str:
         """Why the key, or a part of it, may be absent."""
         sharers = (each for each in self._expiring if each.redis_type == placement.redis_type)
         is_shared = placement.meets_others or placement.kind == "child" or placement.children
-        if placement.expires or (
+        may_expire = placement.expires or (
             is_shared and any(may_share_keys(each, placement) and fits(key, each.glob) for each in sharers)
-        ):
+        )
+        if may_expire and not persists:
             return "absent, and may have expired"
         return "absent, and may have been evicted" if self._evicts_any_key else ""
 

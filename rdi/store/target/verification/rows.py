@@ -24,6 +24,7 @@ from rdi.transform.expected import Expectation, Expected
 from rdi.transform.values import to_text
 
 _WRONG = ("missing", "different", "other_type")
+_SKIPPED = "a shared key, if a row that the job now filters out or rejects wrote it last"
 _FIELDS_AN_EXAMPLE = 5
 _SHARER_SECONDS = 0.05  # within which another writer that has left a key asks for the remaining owner's row
 
@@ -40,7 +41,7 @@ class Suspect(NamedTuple):
 
 @dataclass
 class Comparison:
-    """Of some runs of one batch, in one target."""
+    """Compares one batch's runs with one target."""
 
     _records: Records
     _surroundings: Surroundings
@@ -70,6 +71,9 @@ class Comparison:
             suspects += self._sort(expectation, findings, unproved)
         suspects = await self._confirmed(suspects)
         await sightings.store(unproved)
+        for writes in new:
+            if writes.expectation and (count := sightings.kept_owners(writes)):
+                self._tally.leave_out(f"{writes.expectation.output}: {_SKIPPED}", count)
         repairs = bool(first.reading and first.reading.verification and first.reading.verification.repairs)
         counted = self._count(suspects, repairs)
         if repairs and suspects:
@@ -96,6 +100,8 @@ class Comparison:
             if finding.verdict == "missing" and tally.lacks_rows:
                 tally.leave_out(f"{of.output}: absent, and {tally.lacks_rows}", 1)
             elif finding.verdict in _WRONG or is_unlisted:
+                if is_unlisted and finding.note:
+                    tally.leave_out(f"{of.output}: {finding.note}", 1)
                 yield Suspect(of, row, finding)
             elif finding.note:
                 tally.leave_out(f"{of.output}: {finding.note}", 1)
@@ -147,7 +153,7 @@ class Comparison:
         written, fetched = set(), set()
         for each in suspects:
             record = self._record_of(each) if each.of.placement.children else None
-            if each.finding.verdict == "missing" and record and record.key and _is_captured_whole(record):
+            if each.finding.verdict == "missing" and record and record.key and record.is_captured_whole:
                 table, values = self._actions[0].subject.table, tuple(map(to_text, record.key.values()))
                 sequel.fetches.append(Wanted(table, tuple(record.key), values, with_children=True))
                 fetched.add(each.name)
@@ -168,10 +174,6 @@ def _by_output(actions: list[Writes]) -> list[Expectation]:
         whole.rows += each.rows
         whole.unsure |= each.unsure
     return list(joined.values())
-
-
-def _is_captured_whole(record: Record) -> bool:
-    return bool(record.run and record.run.nest_is_captured)
 
 
 def _kind(finding: Finding) -> Kind:
@@ -207,7 +209,7 @@ def _narrowed(writes: Writes, names: set[tuple[str, int]]) -> Writes:
 
 
 def _narrowed_claims(claims: Claims, names: set[tuple[str, int]]) -> Claims:
-    """A row that is compared only claims, with no condition."""
+    """Actions and conditionals are dropped, as a row that was compared has neither."""
     kept = [at for at, entry in enumerate(claims.entries) if (claims.placement.recipe, entry) in names]
     return Claims(
         claims.placement,

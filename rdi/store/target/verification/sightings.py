@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -9,7 +10,7 @@ from rdi.store.target.record.parts import withdrawn
 from rdi.store.target.record.records import Records
 from rdi.store.target.record.table_record import Description, Edition, PassStep, TableRecord
 from rdi.transform.batch import Writes
-from rdi.transform.claims import Claims
+from rdi.transform.claims import Claims, Placement
 from rdi.transform.expected import Expectation
 from rdi.transform.expressions.base import Path
 
@@ -23,6 +24,9 @@ class Sightings:
         self._actions = actions
         self._claims = [claims for writes in actions for claims in writes.claims]
         self._editions: dict[bytes, Edition | None] = {}
+        self._fields = defaultdict[Placement, set[Path]](set)
+        for claims in self._claims:
+            self._fields[claims.placement].update(claims.fields)
 
     @property
     def _has_former(self) -> bool:
@@ -31,9 +35,21 @@ class Sightings:
         editions = self._record.state.editions.values()
         uncompared = set(self._actions[0].subject.recipes) - {each.recipe for each in present}
         return any(
-            each.count and each.placement not in present and each.placement.recipe not in uncompared
+            self._lost_fields(each.description, each.placement) if each.placement in present else True
             for each in editions
+            if each.count and each.placement.recipe not in uncompared
         )
+
+    def _lost_fields(self, earlier: Description, placement: Placement) -> list[Path]:
+        """Those that were written earlier, and that the output no longer gives."""
+        old, fields = earlier.placement, self._fields[placement]
+        if not (fields and placement.merges and old.redis_type == placement.redis_type):
+            return []
+        lost = [] if placement.meets_others else withdrawn(earlier.fields, fields)
+        if old.recipe != placement.recipe:
+            return lost
+        # Under one job, a merge is meant to leave the members that an object or a document had before.
+        return [] if placement.is_irregular else [path for path in lost if len(path) == 1]
 
     async def prepare(self) -> None:
         if self._has_former:
@@ -44,21 +60,28 @@ class Sightings:
             self._editions |= zip(asked, await self._record.look_up(asked), strict=True)
 
     def withdrawn(self, expectation: Expectation) -> dict[int, list[Path]]:
-        """By row, the fields that a former job wrote there, and this one does not."""
+        """By row, the fields that were written there under a former job, or of a former column."""
         placement = expectation.placement
-        fields = {path for each in self._claims if each.placement == placement for path in each.fields}
-        if not (self._editions and fields and placement.merges) or placement.meets_others:
-            return {}
         earlier = (
             self._editions.get(placement.fingerprint((row.key, row.member), row.owner))
-            for row in expectation.rows
+            for row in (expectation.rows if self._editions else ())
         )
+        lost_fields = cache(lambda description: self._lost_fields(description, placement))
         return {
-            at: withdrawn(each.description.fields, fields)
+            at: lost
             for at, each in enumerate(earlier)
-            if each and each.is_claim and each.placement.recipe != placement.recipe
-            if each.placement.redis_type == placement.redis_type
+            if each and each.is_claim and (lost := lost_fields(each.description))
         }
+
+    def kept_owners(self, writes: Writes) -> int:
+        """How many rows that were not compared still own a shared key. Ask it after `store`."""
+        return sum(
+            bool(self._editions.get(claims.fingerprints[at]))
+            for claims in writes.claims
+            if claims.placement.tag
+            for at, action in claims.actions.items()
+            if action == "keep"
+        )
 
     async def store(self, unproved: Collection[tuple[str, int]]) -> None:
         """Moves each claim out of its retired edition, with its description, and counts the runs.
@@ -76,7 +99,9 @@ class Sightings:
                 sure = [each for each in sure if each not in held and each not in own]
                 for fingerprint, edition in held.items():
                     if edition.is_retired:
-                        is_former = edition.placement != claims.placement
+                        # A write strips the fields only of a claim that is kept.
+                        lost = fingerprint in own and self._lost_fields(edition.description, claims.placement)
+                        is_former = edition.placement != claims.placement or bool(lost)
                         seen[replace(edition.description, is_kept=is_former)].append(fingerprint)
             seen[self._description(claims)] += sure
         commands, has_changed = [], False

@@ -191,7 +191,7 @@ class Unrecorded:
                     names = list(_members(reply))
             if names is None:
                 return isinstance(reply, bytes) or reply == 1
-            return bool(names) and (not ours or 2 * len(ours.intersection(names)) >= len(names))
+            return bool(names) and 2 * len(ours.intersection(names)) >= len(names)
 
         return [each for each, reply in zip(destinations, replies, strict=True) if is_alike(reply)]
 

@@ -4,11 +4,13 @@ A tally is stored before any later entry is written. So a run that a new owner r
 the target is as it was at that run's place.
 """
 
+import logging
 import time
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+import anyio
 from msgspec.structs import replace
 
 from rdi.errors import Outage, Trouble
@@ -16,7 +18,7 @@ from rdi.store.streams import conditions, tallies
 from rdi.store.streams.conditions import Command
 from rdi.store.streams.notes import Notes, marking
 from rdi.store.streams.tallies import Example, Tally, shortened
-from rdi.store.target.comparison.compare import NotPermitted
+from rdi.store.target.comparison.compare import NotPermitted, unless_forbidden
 from rdi.store.target.comparison.surroundings import Surroundings
 from rdi.store.target.record import verdicts
 from rdi.store.target.record.parts import Sequel
@@ -27,11 +29,15 @@ from rdi.store.target.verification.rows import Comparison
 from rdi.transform.batch import Batch, Upkeep, Writes
 from rdi.transform.events.passes import Mark, Pass, Verification
 
+log = logging.getLogger(__name__)
+
 _SLICE_SECONDS = 0.05
+_OUTAGE_SECONDS = 0.25
 _SURROUNDINGS_SECONDS = 10
 _AGAIN = "run `redis-di verify <pipeline> --table <table>` again"
 _REPAIR = "run `redis-di verify <pipeline> --table <table> --repair`"
 _INTERRUPTED = Trouble("a repair began, or the target lost data, before all was compared", _AGAIN)
+_REDEPLOYED = Trouble("its job was changed before all was compared", _AGAIN)
 
 
 @dataclass
@@ -73,6 +79,7 @@ class Verifier:
             )
         if tally.pass_id != begun.id:
             tally = Tally(tally.verification, begun.id, "comparing", lacks_rows=begun.lacks_rows)
+            tally.recipes = upkeep.subject.recipes
             tally.left_out = dict.fromkeys(upkeep.left_out.values(), 0)
             await self._notes.send([tallies.storing(self._keys, table, tally)])
 
@@ -83,6 +90,8 @@ class Verifier:
         tally = await self._tally(table, reading.verification)
         if not tally or (tally.pass_id, tally.phase) != (reading.pass_id, "comparing"):
             return []
+        if tally.recipes != actions[0].subject.recipes:  # the keys are the former job's until its pass
+            return self._abandoning(table, tally, _REDEPLOYED)
         try:
             for name in dict.fromkeys(each.connection for each in actions):
                 own = [each for each in actions if each.connection == name]
@@ -115,13 +124,21 @@ class Verifier:
         if not tally or tally.pass_id != ended.id:
             self._searches.pop(table, None)
             return False
+        if tally.recipes != upkeep.subject.recipes:
+            await self._notes.send(self._abandoning(table, tally, _REDEPLOYED))
+            return False
         ended = _compared(upkeep, ended)
         states = [await (await self._targets[name].of(table)).load() for name in upkeep.connections]
         if any((state.pass_id, state.runs) != (ended.id, upkeep.runs) for state in states):
             await self._notes.send(self._abandoning(table, tally, _INTERRUPTED))
             return False
         if tally.phase == "comparing":
-            if not (found := await self._search(upkeep, ended, tally)):
+            try:
+                found = await self._search(upkeep, ended, tally)
+            except NotPermitted as error:
+                await self._notes.send(self._abandoning(table, tally, error.trouble))
+                return False
+            if not found:
                 mark = Mark("end", upkeep.subject.origin, ended, upkeep.runs)
                 await self._notes.send(marking(self._keys, upkeep.subject.stream, mark))
                 return False
@@ -132,8 +149,7 @@ class Verifier:
             step, trouble = verdicts.at_verified(state, upkeep.subject, ended, tally.count("extra"))
             if trouble:
                 tally.trouble = trouble
-                stale = conditions.setting(self._keys, "stale", table, trouble)
-                await self._notes.send([stale, tallies.storing(self._keys, table, tally)])
+                await self._notes.send([tallies.storing(self._keys, table, tally)])
             if step:
                 await records.follow(upkeep.subject, step)
         return True
@@ -144,11 +160,14 @@ class Verifier:
         if table not in self._searches or self._searches[table].pass_id != ended.id:
             self._searches[table] = _Search(ended.id, tally, self._find_extras(upkeep, ended, tally))
         try:
-            async for _ in self._searches[table].steps:
-                if time.monotonic() > until:
-                    return None
-        except Outage:  # the next mark's first step waits it out, and the scan starts over
+            with unless_forbidden():
+                async for _ in self._searches[table].steps:
+                    if time.monotonic() > until:
+                        return None
+        except Outage as outage:
+            log.debug("%s: the search for extra keys starts over: %s", table, outage)
             del self._searches[table]
+            await anyio.sleep(_OUTAGE_SECONDS)
             return None
         return self._searches.pop(table).tally
 
@@ -161,7 +180,12 @@ class Verifier:
             if record.state.unsure:
                 tally.leave_out("extra keys of an output that cannot work out a rejected row's key")
             unseen = verdicts.unverified(record.state, upkeep.subject, ended)
-            numbers = [number for number, each in unseen.items() if each.count]
+            # Two connections may lead to one server, and so to one record.
+            numbers = [
+                number
+                for number, each in unseen.items()
+                if each.count and upkeep.connection_of[each.placement.recipe] == name
+            ]
             async for _ in Extras(self._targets[name], record, name, numbers, tally).find():
                 yield
 
@@ -176,7 +200,8 @@ class Verifier:
         condition = conditions.clearing(self._keys, "differs", table)
         if left := tally.differences - tally.repaired - tally.count("rejected"):
             message = "verify found 1 difference" if left == 1 else f"verify found {left:,} differences"
-            condition = conditions.setting(self._keys, "differs", table, Trouble(message, _REPAIR))
+            trouble = tally.trouble or Trouble(message, _REPAIR)
+            condition = conditions.setting(self._keys, "differs", table, trouble)
         return [tallies.storing(self._keys, table, tally), condition, Fetched(self._notes, table).ending()]
 
     async def abandon(self, table: str, verification: Verification | None, trouble: Trouble) -> None:

@@ -5,4 +5,4 @@ local is_listed = last(entry)
 local latest, rival = last(of_member .. 'l' .. tag), last(of_member .. 'o' .. tag)
 local is_latest = latest == of_member .. 'l' .. owner or not latest and (not rival or rival == entry)
 local is_stored = is_latest and not last(of_member .. 'x' .. tag) and 1 or 0
-return {is_listed and 1 or 0, is_stored, is_stored, some_owners()}
+return {is_listed and 1 or 0, is_latest and 1 or 0, is_stored, some_owners()}
