@@ -116,9 +116,8 @@ def test_rows_that_left_with_no_trace_are_extra(cli, service, pipeline, mariadb,
     target.client.mset({"name:lock": 1, "name:1:draft": 1})
     before = everything(target, json_target)
     shown = cli("verify", status=1).out
-    assert all(
-        words in shown for words in ("item:id:3", '"2" in orders:id:1', "1 key: item:id:77", "--repair")
-    )
+    for words in ("item:id:3", '"2" in orders:id:1', "1 key: item:id:77", "--repair"):
+        assert words in shown, shown
     assert "cart" not in shown
     expected = {
         ("item", "extra", "keys"): 9,

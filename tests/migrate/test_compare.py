@@ -17,9 +17,9 @@ def test_each_doubt_is_named(service, pipeline, postgres, target, rdi_db):
     sources = {"pg": postgres.source(), "app": {"type": "external"}}
 
     def deploy(output):
-        pipeline.configure(job(output), sources=sources)
+        pipeline.configure(job(output, server_name="pg"), sources=sources)
         service.deploy(pipeline)
-        catch_up(service, sources=["pg"])
+        catch_up(service, source="pg")
 
     def compared(seconds=30):
         found = Verification()

@@ -73,7 +73,12 @@ def names_in_examples():
     ]
     queries.append(re.search(r"label_values\((\w+)", json.dumps(dashboard["templating"]))[1])
     bare = re.sub(r"\{.*?\}|\[.*?\]|(ignoring|\w+ by) \(.*?\)|\w+\(", " ", " ".join(queries))
-    return set(re.findall(r"[A-Za-z_]\w*", bare)) - {"and", "unless", "up"}  # `up` is Prometheus's own
+    return set(re.findall(r"[A-Za-z_]\w*", bare)) - {
+        "and",
+        "unless",
+        "group_left",
+        "up",
+    }  # `up` is Prometheus's own
 
 
 def test_a_copy_shows_its_progress_and_an_estimate(service, pipeline, postgres):

@@ -30,7 +30,8 @@ class Extras:
         """Adds them to the tally. It yields often, so that the table's changes can go on meanwhile."""
         editions = self._record.state.editions
         # A shared key's own claim goes first, so that an example tells of its owner only if the key stays.
-        for placement in sorted({editions[n].placement for n in self._numbers}, key=lambda each: each.tag):
+        placements = {editions[n].placement for n in self._numbers}
+        for placement in sorted(placements, key=lambda each: (each.tag, each.kind, each.glob)):
             gathered: list[Candidate] = []
             async for page in candidates(self._records.target.router, placement):
                 gathered += page
