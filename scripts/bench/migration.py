@@ -22,9 +22,9 @@ _RATE = 400
 _PROBE_SECONDS = 0.02
 _PATIENCE_SECONDS = 60
 _MOVES = [
-    ("By the guide", ["classic-to-flink"], "15 s"),
+    ("By the guide", ["classic-to-flink", "--verify-for", "0"], "15 s"),
     ("Rollback", ["rollback"], ""),
-    ("With --live", ["classic-to-flink", "--live"], "1 s"),
+    ("With --live", ["classic-to-flink", "--verify-for", "0", "--live"], "1 s"),
 ]
 
 
