@@ -75,8 +75,8 @@ def test_a_pipeline_that_moves_to_flink(service, pipeline):
 
     scrape = Scrape(service, "/default" + PATH)
     timings = {each.name for each in classic.METRICS if re.search("batch|_ms_|_per_sec", each.name)}
-    of_a_copy = {each.name for each in classic.METRICS if each.name.startswith("rdi_table_copy_")}
-    assert scrape.names == NAMES | {each.name for each in classic.METRICS} - timings - of_a_copy
+    of_a_pass = {each.name for each in classic.METRICS if re.match("rdi_table_copy_|rdi_verify_", each.name)}
+    assert scrape.names == NAMES | {each.name for each in classic.METRICS} - timings - of_a_pass
     lint = subprocess.run(["promtool", "check", "metrics"], input=scrape.text, capture_output=True, text=True)
     assert {line for line in lint.stderr.splitlines() if "camelCase" not in line} == {
         "rdi_stream_event_latency_ms metric names should not contain abbreviated units"
