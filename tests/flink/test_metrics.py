@@ -72,6 +72,8 @@ def test_a_pipeline_that_moves_to_flink(service, pipeline):
     pipeline.insert("item", {"id": 2}, ts_ms=int(before) - 3_600_000)
     pipeline.wait_until_drained()
     wait_for(service, f"{JOB}numberOfCompletedCheckpoints", bool, PATH)
+    # Flink gathers its tasks' figures apart from its job's, and later.
+    service.process.wait_until(lambda: Scrape(service, PATH).names >= NAMES, "all of Flink's metrics")
 
     scrape = Scrape(service, "/default" + PATH)
     timings = {each.name for each in classic.METRICS if re.search("batch|_ms_|_per_sec", each.name)}
