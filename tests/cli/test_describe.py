@@ -46,6 +46,8 @@ def test_traffic_units_and_addresses_are_shown_and_watched(cli, service, pipelin
     assert len(addresses) == 3 and all(httpx.get(each, trust_env=False).is_success for each in addresses)
 
     argv, env = ["describe", "--watch"], os.environ | service.env | {"TERM": "xterm"}
+    # A pytest worker inherits a size, which would override the terminal's.
+    env = {name: value for name, value in env.items() if name not in ("LINES", "COLUMNS")}
     with (
         Process([REDIS_DI, *argv], tmp_path / "watch.log", service.env) as piped,
         pexpect.spawn(str(REDIS_DI), argv, env=env, encoding="utf-8", dimensions=(20, 60)) as terminal,
