@@ -314,6 +314,15 @@ def test_a_shared_key(shop, cli, explain):
     assert "has the value of a row that no longer gives it" in text and "of row:    id=2" in text
 
 
+def test_a_value_that_differs_with_no_list_of_owners_is_not_called_right(shop, explain):
+    (owners,) = shop.target.keys("__rdi:owners:*mail:m77")
+    shop.target.delete(owners)
+    row = "--table", "login", "--where", "id=77"
+    assert explain(*row).startswith("RIGHT")
+    shop.target.hset("mail:m77", "n", "edited")
+    assert explain(*row).startswith("LEFT OUT")
+
+
 def test_the_advice_on_unknown_does_not_lead_back(shop, explain):
     row = "--table", "login", "--where", "id=1199"
     assert "Remedy: ask about the row" in explain("mail:m1199", status=1)

@@ -72,6 +72,8 @@ class Judge:
             if not finding.standing.is_stored:
                 return "shared", "another row gives it too, and was written later"
         if not finding.standing.is_listed and finding.verdict == "right":
+            if finding.note:
+                return "left_out", f"it exists, but this was left out: {finding.note}"
             return "right", "but its list of owners lacks this row, which `verify --repair` adds"
         doubts = [finding.note, *(f"{name}, as {why}" for name, why in expectation.unsure.items())]
         return finding.verdict, NOT_COMPARED + "; ".join(filter(None, doubts)) if any(doubts) else None
