@@ -8,6 +8,7 @@ import time
 from migrate.remote.installation import Installation
 from migrate.steps.verify import Verification
 from rdi.client import verification
+from rdi.client.output import counted
 from rdi.client.replies import Json
 from rdi.errors import RdiError
 
@@ -45,7 +46,7 @@ def _report(installation: Installation, source: str, seconds: float) -> Json:
 
 def _doubt(report: Json, command: str) -> str | None:
     if count := report["differences"]:
-        places = "1 place" if count == 1 else f"{count:,} places"
+        places = counted(count, "places")
         return f"it differs in {places}; {command} shows where, and --repair mends it"
     if report["status"] != "equal":
         cause = "it was cut short" if report["status"] == "cancelled" else "not every table could be compared"

@@ -5,8 +5,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rdi.cli.commands.jobs import JOB_HEADINGS, job_row, named_jobs
-from rdi.cli.verification_report import counted
-from rdi.client.output import Section, fields_section, table_section, text_section
+from rdi.client.output import Section, counted, fields_section, table_section, text_section
 from rdi.client.replies import ApiError, Json, errors_of, explain, warnings_of
 
 if TYPE_CHECKING:
@@ -174,7 +173,12 @@ def _traffic(streams: Json) -> Section:
     busy = [(n, each) for n, each in streams.items() if each.get("records_per_sec") or each.get("pending")]
     busy.sort(key=lambda named: (-_whole_seconds(named[1]), -(named[1].get("records_per_sec") or 0)))
     rows = (
-        [name, _rate(each.get("records_per_sec")), _records(each["pending"]), _seconds(each.get("lag_ms"))]
+        [
+            name,
+            _rate(each.get("records_per_sec")),
+            counted(each["pending"], "records"),
+            _seconds(each.get("lag_ms")),
+        ]
         for name, each in busy
     )
     return table_section("Traffic", ("Name", "Rate", "Pending", "Lag"), rows)
@@ -209,10 +213,6 @@ def _seconds(milliseconds: float | None) -> str | None:
 
 def _rate(records: float | None) -> str | None:
     return None if records is None else f"{records:,.{1 if 0 < records < 100 else 0}f} records/s"
-
-
-def _records(count: int) -> str:
-    return f"{count:,} record{'s' * (count != 1)}"
 
 
 def _merged(metrics: list[Json], section: str) -> Json:

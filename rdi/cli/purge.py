@@ -1,12 +1,9 @@
 """Words what a purge would remove, for the confirmation."""
 
+from rdi.client.output import counted
 from rdi.client.replies import Json
 
-_UNITS = {
-    "keys": ("key", "keys"),
-    "members": ("member", "members"),
-    "children": ("nested child", "nested children"),
-}
+_UNITS = {"keys": "keys", "members": "members", "children": "nested children"}
 _WHAT_STAYS = (
     "What other programs or pipelines have written stays. So do streams, keys with random names and keys "
     "kept by --keep-old-keys, which are in no record."
@@ -28,6 +25,6 @@ def _amount(owned: Json) -> str:
     if "error" in owned:
         return f"an unknown number of keys ({owned['error']})"
     counts = {name: owned[name] for name in _UNITS if owned[name] or name == "keys"}
-    parts = [f"{count:,} {_UNITS[name][count != 1]}" for name, count in counts.items()]
+    parts = [counted(count, _UNITS[name]) for name, count in counts.items()]
     lost = f"; of these {owned['archived']:,} in archives, which the source cannot give again"
     return ", ".join(parts) + lost * bool(owned["archived"])

@@ -6,11 +6,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rdi.client.output import remark, say, show_section
+from rdi.client.output import counted, remark, say, show_section, show_sections, text_section
 from rdi.client.replies import Json, explain
 
 _KINDS = ("missing", "different", "extra", "rejected")
-_SINGULAR = {"keys": "key", "members": "member", "children": "child", "rows": "row"}
 _MOST_PLACES, _MOST_NAMED = 10, 3
 _MOST_TABLES = 20  # beyond it, those that are equal are only counted
 _UNFINISHED = {
@@ -86,14 +85,7 @@ def _is_notable(table: Json) -> bool:
 
 
 def _show_lines(title: str, lines: list[str]) -> None:
-    if lines:
-        say(f"\n{title}:\n  " + "\n".join(lines).replace("\n", "\n  "))
-
-
-def counted(count: int, plural: str, singular: str = "") -> str:
-    return (
-        f"{count:,} {plural if count != 1 else singular or _SINGULAR.get(plural) or plural.removesuffix('s')}"
-    )
+    show_sections([text_section(title, lines)])
 
 
 def _counts(counts: Json) -> str:

@@ -101,8 +101,8 @@ class Client:
         body = {"source": source, "tables": tables, "timeout_seconds": seconds}
         self.request("POST", path_of(name, "wait"), body)
 
-    def delete(self, name: str) -> None:
-        self.request("DELETE", path_of(name))
+    def delete(self, name: str, purge: bool = False) -> None:
+        self.request("DELETE", path_of(name), purge=purge or None)
 
     def metric_collections(self, name: str) -> list[Json]:
         return list(self.request("GET", path_of(name, "metric-collections")))

@@ -38,6 +38,11 @@ def text_section(title: str, paragraphs: Iterable[str]) -> Section:
     return Section(title, [], [_printable(line) for each in paragraphs for line in each.split("\n")])
 
 
+def counted(count: int, plural: str) -> str:
+    singular = plural.replace("children", "child").removesuffix("s")
+    return f"{count:,} {singular if count == 1 else plural}"
+
+
 def say(text: str) -> None:
     typer.echo("\n".join(map(_printable, text.split("\n"))))
 

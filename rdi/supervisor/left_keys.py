@@ -143,8 +143,7 @@ async def _claim(record_id: str, pattern: Pattern, left: list[_Left], router: Ta
         for each, is_present, is_shared in zip(left, present, shared, strict=True)
         if is_present and not is_shared and each.destination not in claimed
     ]
-    own = [each for each in record.state.editions.values() if each.placement.recipe == placement.recipe]
-    fields = tuple(dict.fromkeys(path for each in own for path in each.description.fields))
+    fields = record.state.fields_of(placement.recipe)
     for like, parts in ((placement, owned), (pattern.whole, whole)):
         doubts = {like.fingerprint(each.destination, each.owner): each.doubt for each in parts}
         editions = await record.look_up(list(doubts))

@@ -5,7 +5,7 @@ import pytest
 from rdi.store.streams.requests import Recopy
 from rdi.store.target.record import records, sweep
 from rdi.store.target.record.kept import Kept
-from rdi.store.target.record_index import parse_index
+from rdi.store.target.record_index import listings
 from scripts.harness.events import change_event
 from tests.transform.harness import a_pass, add, block, create, delete, jmes, job, keep, nest, update, write
 
@@ -281,10 +281,10 @@ def test_a_narrower_filter_removes_the_rows_that_it_keeps_out(bench):
 def test_a_key_stays_right_when_a_second_job_comes_to_share_it_or_leaves(
     bench, monkeypatch, order, is_index_reversed
 ):
-    def in_order(reply):
-        return dict(sorted(parse_index(reply).items(), reverse=is_index_reversed))
+    async def in_order(ask):
+        return dict(sorted((await listings(ask)).items(), reverse=is_index_reversed))
 
-    monkeypatch.setattr(records, "parse_index", in_order)
+    monkeypatch.setattr(records, "listings", in_order)
     member = job(write(key="concat(['member:', id])", mapping=["name"]))
     locker = job(write(key="concat(['member:', member_id])", mapping=["zone"]), table="locker")
     passes = [a_pass(ROW), a_pass({"id": 9, "member_id": 1, "zone": "north"}, table="locker")][::order]

@@ -159,10 +159,9 @@ def _selection(name: str | None) -> Json:
 
 def _when_written(client: "Client", pipeline: str, replays: Json, seconds: float) -> Json:
     """The tables' states, once none is being copied or the time is up."""
-    from rdi.client.api import path_of
 
     def read_states() -> Json:
-        states = client.request("GET", path_of(pipeline, "tables"))
+        states = client.tables(pipeline)
         return {table: states[table] for table in replays if table in states}
 
     deadline, states = time.monotonic() + seconds, read_states()
@@ -174,7 +173,7 @@ def _when_written(client: "Client", pipeline: str, replays: Json, seconds: float
     in_step = [table for table, each in states.items() if each["state"] == "in_step"]
     if in_step and (left := min(deadline - time.monotonic(), _MOST_SECONDS_A_CALL)) > 0:
         with suppress(ApiError):  # as from a pipeline that was stopped since, which the states tell
-            client.request("POST", path_of(pipeline, "wait"), {"tables": in_step, "timeout_seconds": left})
+            client.catch_up(pipeline, None, in_step, left)
     return read_states()
 
 

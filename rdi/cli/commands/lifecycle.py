@@ -181,7 +181,7 @@ def delete(
         plan = client.request("GET", path_of(pipeline, "purge"))
         remark(announcement(pipeline, plan))
     confirm(f"Delete the pipeline {pipeline}{', and purge' * purge}?", force)
-    client.request("DELETE", path_of(pipeline), purge=purge or None)
+    client.delete(pipeline, purge)
     if wait:
         client.wait_until_deleted(pipeline, seconds_in(timeout))
     is_purged = purge and not plan["gives_up"]

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import closing
 
 from rdi.authoring.server_checks import impatient_stages
+from rdi.collector.passes.nests import job_of
 from rdi.collector.tables.browsing import Unsearchable
 from rdi.errors import ConfigurationError, RdiError, Trouble
 from rdi.pipeline import jobs
@@ -31,7 +32,6 @@ from rdi.supervisor.status import View
 from rdi.supervisor.table_states import source_of
 from rdi.supervisor.waiting import GivenUp
 from rdi.transform.outputs.key_patterns import KeySharing
-from rdi.transform.tables import server_names
 
 _MOST_LOOKS = 5
 _WAIT_SECONDS = 3
@@ -101,13 +101,11 @@ class Inquiry:
         """No row was found, which tells nothing if the key may be of a source that was not read."""
         if self._sources.failures.keys() == self._sources.native.keys():
             self._refuse(next(iter(self._sources.failures), None))
-        sharing, configured = KeySharing(self._pipeline), self._pipeline.config.sources
+        sharing = KeySharing(self._pipeline)
         for known in known_tables.read(self._service.client, self._view.keys).values():
             table = known.table
             if table.source in self._sources.failures or self._is_foreign(table.source):
-                job = self._pipeline.job_for(
-                    server_names(table, configured), table.db, table.schema, table.name
-                )
+                job = job_of(self._pipeline, table)
                 if any(
                     fits(key, sharing.glob(job, spec, table))
                     for spec in (job.output if job else [jobs.Write()])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rdi.authoring.server_checks import check_lookups
+from rdi.collector.passes.nests import job_of
 from rdi.collector.tables.checks import KeyedTable
 from rdi.errors import RdiError
 from rdi.pipeline.jobs import Job
@@ -21,7 +22,7 @@ from rdi.transform.events.batches import BatchDecoder
 from rdi.transform.expected import Expectation
 from rdi.transform.paths import ABSENT
 from rdi.transform.plan import Plan
-from rdi.transform.tables import Table, server_names
+from rdi.transform.tables import Table
 from rdi.transform.values import Row
 
 
@@ -61,10 +62,7 @@ class Tracer:
         self.current: Trace
 
     def job_of(self, table: KeyedTable) -> Job | None:
-        name = table.name
-        return self._pipeline.job_for(
-            server_names(name, self._pipeline.config.sources), name.db, name.schema, name.name
-        )
+        return job_of(self._pipeline, table.name)
 
     async def plan(self, table: KeyedTable) -> Plan:
         if table.name not in self._plans:

@@ -17,8 +17,8 @@ from rdi.store.target.comparison.compare import Finding, compare
 from rdi.store.target.comparison.surroundings import Surroundings
 from rdi.store.target.record.candidates import names_at
 from rdi.store.target.record.records import Claimant, fits
-from rdi.store.target.record.table_record import TableRecord, checked
-from rdi.store.target.record_index import INDEX, parse_index
+from rdi.store.target.record.table_record import TableRecord
+from rdi.store.target.record_index import listings
 from rdi.transform.claims import Destination, Placement
 from rdi.transform.expected import Expectation, Expected
 from rdi.transform.outputs import owners
@@ -145,10 +145,9 @@ class Stored:
 
     async def recorders(self, key: str) -> list[Claimant]:
         """The outputs, of any pipeline, whose records could have the key."""
-        (reply,) = await self._ask([("HGETALL", INDEX)])
         return [
             Claimant(record, listing, description)
-            for record, listing in parse_index(checked(INDEX, reply)).items()
+            for record, listing in (await listings(self._ask)).items()
             for description in listing.descriptions
             if fits(key, description.placement.glob)
         ]

@@ -16,9 +16,9 @@ from rdi.store.target.record.kept import Kept
 from rdi.store.target.record.parts import Sequel, remove_empty_maps
 from rdi.store.target.record.records import Records, may_share_keys
 from rdi.store.target.record.sweep import Sweep
-from rdi.store.target.record.table_record import Description, Edition, Fate, PassStep, State, checked
+from rdi.store.target.record.table_record import Description, Edition, Fate, PassStep, State
 from rdi.store.target.record.verdicts import is_given_up
-from rdi.store.target.record_index import INDEX, Listing, parse_index
+from rdi.store.target.record_index import INDEX, listings
 from rdi.transform.batch import Subject
 from rdi.transform.claims import Destination, Placement
 from rdi.transform.expressions.base import Path
@@ -90,12 +90,9 @@ class Purge:
             await self._records.retry(partial(self._remove_held_values, redis_type))
         return removed
 
-    async def _index(self) -> dict[str, Listing]:
-        return parse_index(checked(INDEX, (await self._records.ask([("HGETALL", INDEX)]))[0]))
-
     async def _withdraw_outputs(self) -> set[Placement]:
         """Tells the index that the tables have no outputs. It keeps their placements, which are returned."""
-        index, placements = await self._index(), set[Placement]()
+        index, placements = await listings(self._records.ask), set[Placement]()
         for table in self._tables:
             record = await self._records.of(table.subject.table)
             if listing := index.get(record.key):
@@ -149,7 +146,8 @@ class Purge:
 
     async def _remove_held_values(self, redis_type: str) -> None:
         """They would expire within a minute. Another pipeline with a table of that name may need them."""
-        in_use = {each.subject.table for each in (await self._index()).values() if each.subject.recipes}
+        index = await listings(self._records.ask)
+        in_use = {each.subject.table for each in index.values() if each.subject.recipes}
         names = {table.subject.table for table in self._tables} - in_use
         starts = tuple(f"{_HELD}{name}:output[".encode() for name in names)
         async for keys in self._records.target.router.scan(_HELD + "*", redis_type):

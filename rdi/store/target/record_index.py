@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 
 from rdi.redis.resp import Command
-from rdi.store.target.record.table_record import REVIVE, Description, TableRecord, checked
+from rdi.store.target.record.table_record import REVIVE, Ask, Description, TableRecord, checked
 from rdi.store.target.router import TargetRouter
 from rdi.transform.batch import Subject
 from rdi.transform.expressions.base import Path
@@ -27,7 +27,9 @@ def record_key(record_id: str, table: str) -> str:
     return f"{BOOKKEEPING_PREFIX}record:{record_id}:{table}"
 
 
-def parse_index(reply: list[bytes]) -> dict[str, Listing]:
+async def listings(ask: Ask) -> dict[str, Listing]:
+    """The whole index, by record."""
+    reply = checked(INDEX, (await ask([("HGETALL", INDEX)]))[0])
     pairs = zip(map(bytes.decode, reply[::2]), reply[1::2], strict=True)
     return {key: _decode_listing(text) for key, text in pairs if not key.startswith(DAMAGED)}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from rdi.errors import Trouble
-from rdi.store.streams import conditions, requests
+from rdi.store.streams import conditions, rejections, requests
 from rdi.store.streams.conditions import Command
 from rdi.store.streams.default_keys import DefaultKeys
 from rdi.store.streams.known_tables import KnownTables
@@ -84,7 +84,7 @@ class Upkeeper:
         counters = self._keys.counters(upkeep.subject.stream)
         if not (counts := await self._notes.fields(counters)):
             return []
-        return [("HSET", counters, "rejected_before_reset", counts.get("rejected", "0"))]
+        return [rejections.settling(self._keys, upkeep.subject.stream, int(counts.get("rejected", 0)))]
 
     def _noting_gap(self, upkeep: Upkeep, of: Pass) -> list[Command]:
         if not (of.gap and upkeep.keeps_history):

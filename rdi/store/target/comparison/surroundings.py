@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from rdi.store.target.record.records import fits, is_live, may_share_keys
-from rdi.store.target.record.table_record import checked
-from rdi.store.target.record_index import INDEX, parse_index
+from rdi.store.target.record_index import listings
 from rdi.store.target.router import TargetRouter
 from rdi.transform.claims import Placement
 from rdi.transform.expressions.base import Path
@@ -20,7 +19,7 @@ class Surroundings:
     @classmethod
     async def read(cls, router: TargetRouter) -> Self:
         found = cls((await router.evicting_policy() or "").startswith("allkeys-"))
-        for listing in parse_index(checked(INDEX, (await router.ask([("HGETALL", INDEX)]))[0])).values():
+        for listing in (await listings(router.ask)).values():
             for placement in (
                 each.placement for each in listing.descriptions if is_live(each, listing.subject)
             ):

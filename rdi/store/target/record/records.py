@@ -14,8 +14,8 @@ import msgspec
 from rdi.redis.resp import Command, pack_command
 from rdi.store.retry import Retrier
 from rdi.store.target.fenced_target import FencedTarget
-from rdi.store.target.record.table_record import Ask, Description, PassStep, TableRecord, checked, damaged
-from rdi.store.target.record_index import INDEX, Listing, parse_index, record_key
+from rdi.store.target.record.table_record import Ask, Description, PassStep, TableRecord, damaged
+from rdi.store.target.record_index import INDEX, Listing, listings, record_key
 from rdi.store.target.transactions import Outcome
 from rdi.transform.batch import Subject
 from rdi.transform.claims import Destination, Placement
@@ -55,7 +55,7 @@ class RecordReader:
 
     async def read_index(self, max_age: float = _INDEX_SECONDS) -> None:
         if time.monotonic() >= self._index_read_at + max_age:
-            self._index = parse_index(checked(INDEX, (await self.ask([("HGETALL", INDEX)]))[0]))
+            self._index = await listings(self.ask)
             self._index_read_at = time.monotonic()
             tagged = [each for each in self._claimants() if each.description.placement.tag]
             tagged.sort(key=self.is_own)  # two pipelines may have a table of one name, and so one tag

@@ -84,6 +84,10 @@ class State(msgspec.Struct):
     entries: int = 0
     entries_swept: int = 0  # after the last sweep
 
+    def fields_of(self, recipe: str) -> tuple[Path, ...]:
+        own = (each.description for each in self.editions.values() if each.placement.recipe == recipe)
+        return tuple(dict.fromkeys(path for each in own for path in each.fields))
+
 
 class Fate(msgspec.Struct, omit_defaults=True):
     phase: Phase

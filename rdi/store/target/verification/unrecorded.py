@@ -8,20 +8,18 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, islice, product
 from operator import not_
 from typing import NamedTuple
 
 import anyio
-import msgspec
 from msgspec.structs import replace
 
 from rdi.store.streams.keys import glob_escape
 from rdi.store.streams.tallies import UNITS, Example, Tally, shortened
 from rdi.store.target.comparison import stored
-from rdi.store.target.record.candidates import candidates
+from rdi.store.target.record.candidates import candidates, names_at
 from rdi.store.target.record.records import RecordReader, fits, glob_start
 from rdi.store.target.record.table_record import Description
 from rdi.store.target.router import TargetRouter
@@ -39,7 +37,6 @@ _SAMPLE = 200  # of the recorded keys in a batch, to learn their form from
 _KINDS = re.compile(
     r"(?P<number>-?\d+)|(?P<uuid>[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12})|(?P<mail>.*@.*)", re.I
 )
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Pattern(NamedTuple):
@@ -186,9 +183,7 @@ class Unrecorded:
         def is_alike(reply: object) -> bool:
             names = [each.decode(errors="replace") for each in reply] if isinstance(reply, list) else None
             if isinstance(reply, bytes) and placement.redis_type not in ("string", "zset"):
-                names = []
-                with suppress(msgspec.DecodeError):
-                    names = list(_members(reply))
+                names = names_at(reply, ()) or []
             if names is None:
                 return isinstance(reply, bytes) or reply == 1
             return bool(names) and 2 * len(ours.intersection(names)) >= len(names)
@@ -196,6 +191,4 @@ class Unrecorded:
         return [each for each, reply in zip(destinations, replies, strict=True) if is_alike(reply)]
 
     async def _fields(self, pattern: Pattern) -> tuple[Path, ...]:
-        editions = (await self._records.of(pattern.table)).state.editions.values()
-        own = (each.description for each in editions if each.placement.recipe == pattern.placement.recipe)
-        return tuple(dict.fromkeys(path for each in own for path in each.fields))
+        return (await self._records.of(pattern.table)).state.fields_of(pattern.placement.recipe)
