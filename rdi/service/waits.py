@@ -71,9 +71,10 @@ class Waits:
             party.until = max(party.until, time.monotonic() + seconds)
             return party
 
-    def waits_for(self, name: str, scope: Scope) -> str:
-        party = self._current.get((name, scope))
-        return party.waiting.waits_for if party and party.waiting else "its processes to start"
+    def waits_for(self, name: str, scope: Scope, party: Party) -> str:
+        """The party's own wait tells, also once it has given up. Before its turn, the one ahead does."""
+        waiting = party.waiting or self._current.get((name, scope), party).waiting
+        return waiting.waits_for if waiting else "its processes to start"
 
     def _serve(self, name: str, scope: Scope) -> None:
         while party := self._take_next(name, scope):

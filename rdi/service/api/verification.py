@@ -118,6 +118,6 @@ async def wait(
     try:
         await asyncio.wait_for(asyncio.shield(done), body.timeout_seconds)
     except (TimeoutError, GivenUp):
-        cause = f"it waits for {waits.waits_for(view.name, scope)}"
+        cause = f"it waits for {waits.waits_for(view.name, scope, party)}"
         raise HTTPException(504, f"the pipeline {view.name} has not caught up: {cause}") from None
     return Waited(waited_ms=round(1000 * (time.monotonic() - began), 1))

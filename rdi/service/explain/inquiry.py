@@ -159,9 +159,11 @@ class Inquiry:
         try:
             require_running(self._view, scope)
             require_log(self._view, scope)
-            self._waits.join(name, scope, _WAIT_SECONDS).done.result(_WAIT_SECONDS)
+            party = self._waits.join(name, scope, _WAIT_SECONDS)
+            party.done.result(_WAIT_SECONDS)
         except (TimeoutError, GivenUp):
-            behind = f"the pipeline {name} is behind, and waits for {self._waits.waits_for(name, scope)}"
+            cause = self._waits.waits_for(name, scope, party)
+            behind = f"the pipeline {name} is behind, and waits for {cause}"
             return self._standstill() or Lag(behind, f"run `redis-di wait {name}`, and ask again")
         except RdiError as error:
             return error.trouble
